@@ -1,0 +1,52 @@
+//! io_uring: ask for the operation, not for readiness, and hear when it is done. A proactor.
+//!
+//! - **Calls per echo:** a share of `io_uring_enter` and nothing else: at most 2 with one
+//!   connection, and far below 1 with many.
+//! - **Cost:** the same work in the network stack as a reactor, behind fewer kernel entries.
+//! - **Pitfall:** a multishot receive keeps reading whether or not the replies leave, so one
+//!   client that never reads could take every buffer. Here a ring buffer is only ever lent to a
+//!   send that cannot wait; the rest is copied out, and the receive cancelled until it has left.
+
+mod buffers;
+mod proactor;
+mod queue;
+
+use std::io;
+
+use crate::{BATCH, Backend, Info, Service};
+
+/// The io_uring backend.
+pub struct IoUring {
+    /// Receive buffers shared by all connections: a power of two.
+    pub buffers: u16,
+    /// Entries in the completion ring: a power of two, at least 4.
+    pub completions: u32,
+}
+
+impl IoUring {
+    /// A buffer for each event of a batch.
+    pub const DEFAULT: Self = Self { buffers: BATCH as u16, completions: 4 * BATCH as u32 };
+}
+
+impl Backend for IoUring {
+    fn info(&self) -> Info {
+        let summary = "io_uring: multishot, a buffer ring, deferred task work";
+        Info { counts_syscalls: true, slow_requests: true, ..Info::new("io-uring", summary) }
+    }
+
+    fn probe(&self) -> Result<Option<String>, String> {
+        // Deferred task work is the newest feature used, so it vouches for the others.
+        queue::Queue::new(4).map(|_| None).map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => {
+                "io_uring is forbidden here, by kernel.io_uring_disabled or a container's policy"
+                    .into()
+            }
+            Some(libc::ENOSYS | libc::EINVAL) => "io_uring of Linux 6.1 or later is needed".into(),
+            _ => format!("io_uring cannot be set up: {error}"),
+        })
+    }
+
+    fn serve(&self, service: Service) -> io::Result<()> {
+        proactor::serve(self, service)
+    }
+}
