@@ -113,6 +113,8 @@ pub struct Info {
     pub shared_set: bool,
     /// Whether it serves [`Service::slow`].
     pub slow_requests: bool,
+    /// Whether the mechanism, as libc offers it, stops at `FD_SETSIZE`. Figures mark the place.
+    pub classically_limited: bool,
 }
 
 impl Info {
@@ -126,6 +128,7 @@ impl Info {
             exclusive_listener: false,
             shared_set: false,
             slow_requests: false,
+            classically_limited: false,
         }
     }
 }

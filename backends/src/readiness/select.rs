@@ -45,7 +45,7 @@ impl Select {
 impl Selector for Select {
     fn info() -> Info {
         let summary = "select(2), with a bitmap that grows past FD_SETSIZE";
-        Info { counts_syscalls: true, ..Info::new("select", summary) }
+        Info { counts_syscalls: true, classically_limited: true, ..Info::new("select", summary) }
     }
 
     fn new(counters: &Counters) -> io::Result<Self> {

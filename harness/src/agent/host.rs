@@ -1,0 +1,90 @@
+//! What a host says about itself, and its machine-wide counters.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+use procfs::{CpuInfo, Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
+
+use super::limits::{self, read};
+use super::protocol::HostCounters;
+use crate::record::{Host, scrub};
+
+pub fn describe() -> Result<Host> {
+    let mask = sched_getaffinity(Pid::from_raw(0))?;
+    let allowed = (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
+    let of_cpu = |cpu: usize, file: &str| read(format!("/sys/devices/system/cpu/cpu{cpu}/{file}"));
+    let physical =
+        |&cpu: &usize| of_cpu(cpu, "topology/thread_siblings_list").unwrap_or(cpu.to_string());
+    let cores = allowed.unique_by(physical).collect_vec();
+    let (system, cpus) = (nix::sys::utsname::uname()?, CpuInfo::current().ok());
+    let cpus = cpus.as_ref();
+    let hypervisor =
+        cpus.and_then(|cpus| cpus.flags(0)).is_some_and(|it| it.contains(&"hypervisor"));
+    Ok(Host {
+        kernel: scrub(&system.release().to_string_lossy()),
+        architecture: system.machine().to_string_lossy().into_owned(),
+        cpu_model: cpus.and_then(|cpus| cpus.model_name(0)).unwrap_or("unnamed CPU").into(),
+        smt: read("/sys/devices/system/cpu/smt/active").as_deref() == Some("1"),
+        virtualised: hypervisor || fs::exists("/sys/hypervisor/type").unwrap_or(false),
+        governor: of_cpu(cores[0], "cpufreq/scaling_governor"),
+        cpu_quota: limits::cpu_quota(),
+        load_average: (f64::from(LoadAverage::current()?.one) * 100.0).round() / 100.0,
+        memory_bytes: Meminfo::current()?.mem_total,
+        congestion_control: read("/proc/sys/net/ipv4/tcp_congestion_control").unwrap_or_default(),
+        ipv6_loopback: std::net::TcpListener::bind("[::1]:0").is_ok(),
+        limits: limits::find()?,
+        cores,
+    })
+}
+
+pub fn counters(cores: &[usize]) -> Result<HostCounters> {
+    let (stats, snmp) = (KernelStats::current()?, fs::read_to_string("/proc/net/snmp")?);
+    // Not through procfs, which fails when any other protocol's columns change.
+    let tcp = |wanted| {
+        let (names, values) = snmp.lines().filter(|it| it.starts_with("Tcp:")).collect_tuple()?;
+        values.split(' ').nth(names.split(' ').position(|name| name == wanted)?)?.parse().ok()
+    };
+    let segments = tcp("InSegs").zip(tcp("OutSegs"));
+    let (segments_in, segments_out) = segments.context("/proc/net/snmp has no TCP segments")?;
+    let mut counters = HostCounters { segments_in, segments_out, ..HostCounters::default() };
+    let online = online_cpus().context("cannot tell which CPUs are online")?;
+    let nanos = |millis: u64| millis as i64 * 1_000_000;
+    for (_, time) in online.iter().zip(&stats.cpu_time).filter(|(cpu, _)| cores.contains(cpu)) {
+        counters.user_ns += nanos(time.user_ms() + time.nice_ms());
+        counters.system_ns += nanos(time.system_ms());
+        counters.interrupt_ns += nanos(time.irq_ms().unwrap_or(0) + time.softirq_ms().unwrap_or(0));
+        counters.steal_ns += nanos(time.steal_ms().unwrap_or(0));
+    }
+    Ok(counters)
+}
+
+/// `/proc/stat` has a row for each of these, so a row's position is not always its number.
+fn online_cpus() -> Option<&'static Vec<usize>> {
+    static ONLINE: std::sync::LazyLock<Option<Vec<usize>>> = std::sync::LazyLock::new(|| {
+        let number = |row: &str| row.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+        Some(read("/proc/stat")?.lines().filter_map(number).collect())
+    });
+    ONLINE.as_ref()
+}
+
+/// Sockets, threads' stacks and page tables. Closed sockets are freed some time later, by RCU.
+pub fn kernel_memory(settled: bool) -> Result<i64> {
+    let now = || -> Result<i64> {
+        let memory = Meminfo::current()?;
+        let bytes =
+            memory.slab + memory.kernel_stack.unwrap_or(0) + memory.page_tables.unwrap_or(0);
+        Ok(bytes as i64)
+    };
+    let (started, mut bytes) = (Instant::now(), now()?);
+    while settled && started.elapsed() < Duration::from_secs(1) {
+        std::thread::sleep(Duration::from_millis(40));
+        if (std::mem::replace(&mut bytes, now()?) - bytes).abs() < 64 * 1024 {
+            break;
+        }
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,136 @@
+//! What the harness and its agents say to each other: one JSON line each way, per request.
+//!
+//! A reply is `Result<T, String>`, with the `T` that the request names. Empty lines are heartbeats.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use derive_more::{Add, Sub, Sum};
+use muxbench_backends::{Address, Options};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use serde::{Deserialize, Serialize};
+
+use crate::load::{Job, Phases};
+use crate::record::{Calls, External, HandOff, Kind, Ring, Usage};
+
+/// How often the harness tells a remote agent that it is still there.
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+/// How long a remote agent goes without a heartbeat before it cleans up and leaves.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// Starts an agent's first line, which goes on to name its build.
+pub const GREETING: &str = "agent of ";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// `Host`.
+    Describe,
+    /// `Option<String>`: a version; or, as the error, why the contender cannot run here.
+    Probe(Kind),
+    /// `HostCounters`.
+    Counters { cores: Vec<usize> },
+    /// `i64`: bytes of kernel memory, once earlier frees have finished if `settled`.
+    KernelMemory { settled: bool },
+
+    /// `Listening`.
+    Serve {
+        backend: String,
+        options: Options,
+        listen: Address,
+        connections: u64,
+        cores: Vec<usize>,
+    },
+    /// `Listening`.
+    Supervise { external: External, listen: Address, cores: Vec<usize> },
+    /// `Snapshot`, once the server has gone back to sleep if `quiet`.
+    Snapshot { quiet: bool },
+    /// `i64`: bytes of the server's private memory.
+    UserMemory,
+
+    /// `()`.
+    Connect { job: Box<Job>, cores: Vec<usize> },
+    /// `()`.
+    BuildRing { hand_off: HandOff, ring: Ring, cores: Vec<usize> },
+    /// `Seen`.
+    Slice(Phases),
+    /// `()`.
+    Settle,
+    /// `Latencies`.
+    TakeLatencies,
+
+    /// A new greeting, from a fresh process on the same connection.
+    Restart,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listening {
+    pub address: Address,
+    pub slow_address: Option<Address>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Add, Sub, Sum, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub usage: Usage,
+    pub calls: Calls,
+}
+
+/// The times are sums over the cores asked for, in steps of the kernel's 10 ms report.
+#[derive(Clone, Copy, Debug, Default, Sub, Serialize, Deserialize)]
+pub struct HostCounters {
+    pub user_ns: i64,
+    pub system_ns: i64,
+    pub interrupt_ns: i64,
+    pub steal_ns: i64,
+    pub segments_in: i64,
+    pub segments_out: i64,
+}
+
+pub enum Heard {
+    Line(String),
+    Closed,
+    Nothing,
+    /// The descriptor given as `cancel` became readable.
+    Cancelled,
+}
+
+/// Reads lines from a pipe without ever waiting longer than it is told.
+pub struct Lines<R> {
+    reader: BufReader<R>,
+    partial: Vec<u8>,
+}
+
+impl<R: Read + AsFd> Lines<R> {
+    pub fn new(source: R) -> Self {
+        Self { reader: BufReader::new(source), partial: Vec::new() }
+    }
+
+    pub fn next(
+        &mut self,
+        patience: Option<Duration>,
+        cancel: Option<BorrowedFd>,
+    ) -> io::Result<Heard> {
+        while !self.partial.ends_with(b"\n") {
+            if self.reader.buffer().is_empty() {
+                let sources = [Some(self.reader.get_ref().as_fd()), cancel].into_iter().flatten();
+                let mut sources: Vec<_> =
+                    sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+                match ppoll(&mut sources, patience.map(Into::into), None) {
+                    Err(Errno::EINTR) => continue,
+                    Ok(0) => return Ok(Heard::Nothing),
+                    outcome => outcome?,
+                };
+                if sources.get(1).is_some_and(|cancel| cancel.any() == Some(true)) {
+                    return Ok(Heard::Cancelled);
+                }
+            }
+            let taken = self.reader.fill_buf()?.read_until(b'\n', &mut self.partial)?;
+            if taken == 0 {
+                return Ok(Heard::Closed);
+            }
+            self.reader.consume(taken);
+        }
+        let line = std::mem::take(&mut self.partial);
+        Ok(Heard::Line(String::from_utf8_lossy(&line).trim().to_owned()))
+    }
+}

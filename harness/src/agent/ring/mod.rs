@@ -1,0 +1,173 @@
+//! The bare price of a context switch: tasks pass a token round a ring.
+//!
+//! Each slice also times one task that passes the token to itself. That makes the same calls and
+//! reads one working set, always cached, so the difference is the switch and its cache misses.
+
+mod signal;
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context, Result};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::prctl;
+use nix::unistd::{ForkResult, fork};
+
+use super::tree::Tree;
+use crate::load::{Phases, Seen};
+use crate::process::{self, nanos};
+use crate::record::{HandOff, Ring, Usage};
+use signal::Signal;
+
+const STACK_BYTES: usize = 64 * 1024;
+/// Hand-offs between two looks at the clock.
+const UNTIMED: usize = 32;
+
+struct WorkingSet(Vec<u64>);
+
+impl WorkingSet {
+    /// Written once, or every page would be the one shared page of zeros.
+    fn new(bytes: u64) -> Self {
+        Self(vec![1; bytes.div_ceil(8) as usize])
+    }
+
+    #[inline]
+    fn read(&self) {
+        black_box(black_box(&self.0).iter().fold(0, |sum: u64, word| sum.wrapping_add(*word)));
+    }
+}
+
+/// The ring's first task, which times it.
+pub struct Runner {
+    /// One for each task, and a last one for the lone task.
+    signals: &'static [Signal],
+    /// Its own; or, in an event loop, every task's.
+    sets: Vec<WorkingSet>,
+    event_loop: Option<Epoll>,
+}
+
+impl Runner {
+    /// Tasks take `cores` in turn.
+    pub fn build(hand_off: HandOff, ring: Ring, cores: &[usize]) -> Result<Self> {
+        let (tasks, set_bytes) = (ring.tasks as usize, ring.working_set_bytes);
+        let forks = hand_off.forks();
+        let signals: &'static [Signal] = Vec::leak(match hand_off {
+            HandOff::PipeThreads | HandOff::PipeProcesses => Signal::pipes(tasks + 1),
+            HandOff::FutexThreads | HandOff::FutexProcesses => Signal::futexes(tasks + 1, forks),
+            _ => Signal::eventfds(tasks + 1),
+        }?);
+        let mut runner = Self { signals, sets: Vec::new(), event_loop: None };
+        if hand_off == HandOff::EventLoop {
+            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            for (task, signal) in signals[..tasks].iter().enumerate() {
+                let Signal::Eventfd(counter) = signal else { unreachable!("made just above") };
+                epoll.add(counter, EpollEvent::new(EpollFlags::EPOLLIN, task as u64))?;
+            }
+            runner.event_loop = Some(epoll);
+        }
+        for task in (1..tasks).filter(|_| hand_off != HandOff::EventLoop) {
+            process::pin(&[cores[task % cores.len()]])?;
+            let follow = move || follow(&signals[task], &signals[(task + 1) % tasks], set_bytes);
+            let started = match forks {
+                true => start_process(follow),
+                false => thread::Builder::new().stack_size(STACK_BYTES).spawn(follow).map(drop),
+            };
+            started.with_context(|| format!("cannot start task {task}"))?;
+        }
+        process::pin(&cores[..1])?;
+        let own_sets = if runner.event_loop.is_some() { tasks } else { 1 };
+        runner.sets.resize_with(own_sets, || WorkingSet::new(set_bytes));
+        runner.lap()?;
+        Ok(runner)
+    }
+
+    fn tasks(&self) -> usize {
+        self.signals.len() - 1
+    }
+
+    fn lap(&self) -> io::Result<()> {
+        self.sets[0].read();
+        self.signals[1].send()?;
+        let Some(epoll) = &self.event_loop else { return self.signals[0].receive() };
+        let mut ready = [EpollEvent::empty()];
+        loop {
+            while epoll.wait(&mut ready, EpollTimeout::NONE) == Err(nix::errno::Errno::EINTR) {}
+            let task = ready[0].data() as usize;
+            self.signals[task].receive()?;
+            if task == 0 {
+                return Ok(());
+            }
+            self.sets[task].read();
+            self.signals[(task + 1) % self.tasks()].send()?;
+        }
+    }
+
+    fn solo_hand_off(&self) -> io::Result<()> {
+        self.sets[0].read();
+        self.signals[self.tasks()].send()?;
+        self.signals[self.tasks()].receive()
+    }
+
+    pub fn slice(&self, phases: Phases) -> Result<Seen> {
+        let (mut seen, started) = (Seen::default(), Instant::now());
+        let tasks = self.tasks();
+        repeat(phases.ramp, 1, tasks, || self.lap())?;
+        let before = usage()?;
+        (seen.slice.echoes, seen.slice.window_ns) =
+            repeat(phases.window, phases.sweeps, tasks, || self.lap())?;
+        seen.slice.all_echoes = seen.slice.echoes;
+        seen.totals.server = usage()? - before;
+        seen.slice.server_cpu_ns = seen.totals.server.cpu_ns;
+        self.solo_hand_off()?;
+        (seen.totals.solo_hand_offs, seen.totals.solo_ns) =
+            repeat(phases.window / 4, 1, 1, || self.solo_hand_off())?;
+        seen.totals.elapsed_ns = nanos(started.elapsed());
+        Ok(seen)
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        Tree::end();
+    }
+}
+
+/// Runs at least `least` steps and for at least `time`. Returns hand-offs and nanoseconds.
+fn repeat(
+    time: Duration,
+    least: u64,
+    hand_offs_per_step: usize,
+    step: impl Fn() -> io::Result<()>,
+) -> io::Result<(i64, i64)> {
+    let (started, mut steps) = (Instant::now(), 0);
+    while steps < least || started.elapsed() < time {
+        for _ in 0..UNTIMED.div_ceil(hand_offs_per_step) {
+            step()?;
+            steps += 1;
+        }
+    }
+    Ok((steps as i64 * hand_offs_per_step as i64, nanos(started.elapsed())))
+}
+
+fn follow(own: &Signal, next: &Signal, set_bytes: u64) -> io::Result<()> {
+    let set = WorkingSet::new(set_bytes);
+    loop {
+        own.receive()?;
+        set.read();
+        next.send()?;
+    }
+}
+
+fn start_process(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    // SAFETY: a ring of processes starts no thread, so the child may run any code.
+    if let ForkResult::Child = unsafe { fork()? } {
+        let ended = prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL).map(|()| work());
+        std::process::exit(i32::from(ended.is_err()));
+    }
+    Ok(())
+}
+
+fn usage() -> Result<Usage> {
+    Ok(Tree::find()?.usage() + process::process_usage()?)
+}

@@ -1,0 +1,123 @@
+//! Means with 95% intervals. A sample is always one launch.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub value: f64,
+    /// Absent with fewer than two launches.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Estimate {
+    pub fn point(value: f64) -> Self {
+        Self { value, interval: None }
+    }
+
+    pub fn map(self, monotonic: impl Fn(f64) -> f64) -> Self {
+        let ends = self.interval.map(|(low, high)| (monotonic(low), monotonic(high)));
+        Self { value: monotonic(self.value), interval: ends.map(|(a, b)| (a.min(b), a.max(b))) }
+    }
+
+    pub fn is_above(self, level: f64) -> bool {
+        self.interval.is_some_and(|(low, _)| low > level)
+    }
+
+    pub fn is_below(self, level: f64) -> bool {
+        self.interval.is_some_and(|(_, high)| high < level)
+    }
+
+    /// As a fraction of the value.
+    pub fn half_width(self) -> Option<f64> {
+        self.interval.map(|(low, high)| (high - low) / 2.0 / self.value)
+    }
+
+    fn around(value: f64, variance: f64, freedom: f64) -> Self {
+        let reach =
+            StudentsT::new(0.0, 1.0, freedom).ok().map(|t| t.inverse_cdf(0.975) * variance.sqrt());
+        let reach = reach.filter(|reach| reach.is_finite());
+        Self { value, interval: reach.map(|reach| (value - reach, value + reach)) }
+    }
+}
+
+fn variance_of_mean(samples: &[f64]) -> f64 {
+    samples.variance() / samples.len() as f64
+}
+
+fn logs(samples: &[f64]) -> Option<Vec<f64>> {
+    let usable = !samples.is_empty() && samples.iter().all(|&it| it > 0.0 && it.is_finite());
+    usable.then(|| samples.iter().map(|sample| sample.ln()).collect())
+}
+
+pub fn mean(samples: &[f64]) -> Option<Estimate> {
+    let mean = Some(samples.mean()).filter(|mean| mean.is_finite())?;
+    Some(Estimate::around(mean, variance_of_mean(samples), samples.len() as f64 - 1.0))
+}
+
+/// For speeds and ratios, whose noise multiplies.
+pub fn geometric_mean(samples: &[f64]) -> Option<Estimate> {
+    Some(mean(&logs(samples)?)?.map(f64::exp))
+}
+
+/// One geometric mean over another from independent samples, by Welch's method.
+pub fn quotient(over: &[f64], under: &[f64]) -> Option<Estimate> {
+    let sides = [logs(over)?, logs(under)?];
+    let variance: f64 = sides.iter().map(|side| variance_of_mean(side)).sum();
+    let spread = |side: &Vec<f64>| variance_of_mean(side).powi(2) / (side.len() as f64 - 1.0);
+    let freedom = if variance == 0.0 {
+        1.0
+    } else {
+        variance.powi(2) / sides.iter().map(spread).sum::<f64>()
+    };
+    let difference = sides[0].iter().mean() - sides[1].iter().mean();
+    Some(Estimate::around(difference, variance, freedom).map(f64::exp))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::pacing::looks;
+
+    /// Ratios whose true value is 1, with 2% of noise.
+    fn noisy(rng: &mut fastrand::Rng, count: usize) -> Vec<f64> {
+        let mut normal = || (0..12).map(|_| rng.f64()).sum::<f64>() - 6.0;
+        (0..count).map(|_| (0.02 * normal()).exp()).collect()
+    }
+
+    fn coverage(estimate: impl Fn(&mut fastrand::Rng) -> Option<Estimate>) -> f64 {
+        let mut rng = fastrand::Rng::with_seed(7);
+        let estimates = (0..2000).map(|_| estimate(&mut rng).unwrap());
+        estimates.filter(|it| !it.is_above(1.0) && !it.is_below(1.0)).count() as f64 / 2000.0
+    }
+
+    #[test]
+    fn intervals_hold_the_truth_19_times_in_20() {
+        for launches in [3, 12] {
+            let share = coverage(|rng| geometric_mean(&noisy(rng, launches)));
+            assert!((0.935..0.965).contains(&share), "{launches} launches: {share}");
+        }
+        let share = coverage(|rng| quotient(&noisy(rng, 4), &noisy(rng, 12)));
+        assert!((0.93..0.965).contains(&share), "quotient: {share}");
+    }
+
+    #[test]
+    fn stopping_at_a_precision_keeps_the_coverage() {
+        for wanted in [0.015, 0.01, 0.006] {
+            let share = coverage(|rng| {
+                let samples = noisy(rng, 200);
+                let mut estimates =
+                    looks(3).map(|count| geometric_mean(&samples[..count as usize]));
+                estimates.find(|it| it.unwrap().half_width().unwrap() <= wanted)?
+            });
+            assert!(share > 0.925, "{wanted}: {share}");
+        }
+    }
+
+    #[test]
+    fn one_launch_gives_no_interval() {
+        assert_eq!(geometric_mean(&[1.0]), Some(Estimate::point(1.0)));
+        assert_eq!(quotient(&[1.0], &[1.0, 1.0]), Some(Estimate::point(1.0)));
+        assert_eq!(geometric_mean(&[]), None);
+    }
+}

@@ -1,0 +1,158 @@
+//! The command line: a file for each verb.
+
+mod compare;
+mod doctor;
+mod dry_run;
+mod list;
+mod load;
+mod progress;
+mod run;
+mod serve;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use itertools::Itertools;
+
+use crate::measure::Abort;
+use crate::plan::builtin;
+use crate::record::{Build, Record};
+use crate::{agent, report};
+
+const FAILED: u8 = 1;
+const USAGE: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+const EXAMPLES: &str = "\
+Examples:
+  muxbench run                                    the quick suite, with a report
+  muxbench run --backends poll,epoll-level --connections 100,10k --active 10
+  muxbench run --external 'mine=./server {port}'  your server against the baseline
+  muxbench show idle > mine.toml                  an experiment to start from
+  muxbench compare results/before results/after";
+
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| Build::current().to_string().replacen("muxbench ", "", 1));
+
+/// Measures what each way of waiting for sockets costs on this machine
+#[derive(Parser)]
+#[command(name = "muxbench", version = VERSION.as_str(), after_help = EXAMPLES, max_term_width = 100)]
+enum Verb {
+    /// Measure experiments, and write a report
+    #[command(after_help = EXAMPLES)]
+    Run(Box<run::Run>),
+    /// Run one echo server until it is stopped
+    #[command(after_help = "Example:\n  muxbench serve epoll-edge --listen 127.0.0.1:7007")]
+    Serve(serve::Serve),
+    /// Put verified load on any echo server
+    #[command(after_help = "Example:\n  muxbench load 127.0.0.1:7007 --connections 10k --rate 20k")]
+    Load(load::Load),
+    /// Rebuild a run folder's report from its record
+    Report {
+        /// The run folder
+        folder: PathBuf,
+    },
+    /// Set two runs side by side
+    Compare(compare::Compare),
+    /// List the backends and the built-in experiments
+    List(list::List),
+    /// Print a built-in experiment, to start your own from
+    Show {
+        /// Its name
+        experiment: String,
+    },
+    /// Show this host's limits, and what will add noise
+    Doctor(doctor::Doctor),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    Agent {
+        #[arg(long)]
+        leased: bool,
+    },
+}
+
+/// A mistake in what the user asked for.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct Usage(anyhow::Error);
+
+fn usage<T>(result: Result<T>) -> Result<T> {
+    result.map_err(|error| Usage(error).into())
+}
+
+/// A reader that has left is no error: the work is done, or is still worth finishing.
+fn print(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn tell(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// A folder under `results/` that does not exist yet.
+fn fresh_folder(prefix: &str) -> PathBuf {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let name = format!("results/{prefix}{}", now.replace([':', 'Z'], "").replace('T', "-"));
+    let names = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
+    names.map(PathBuf::from).find(|folder| !folder.exists()).expect("it is endless")
+}
+
+/// Returns the exit status.
+pub fn main() -> u8 {
+    let verb = match Verb::try_parse() {
+        Ok(verb) => verb,
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            tell(error.to_string().lines().take_while(|line| !line.is_empty()).join(" "));
+            return USAGE;
+        }
+        Err(error) => error.exit(),
+    };
+    verb.act().unwrap_or_else(|error| {
+        tell(format_args!("error: {}", format!("{error:#}").replace(char::is_control, " ")));
+        match error.downcast_ref() {
+            Some(Abort::Interrupted) => INTERRUPTED,
+            _ if error.is::<Usage>() => USAGE,
+            _ => FAILED,
+        }
+    })
+}
+
+impl Verb {
+    fn act(self) -> Result<u8> {
+        match self {
+            Self::Run(run) => return run.act(),
+            Self::Compare(compare) => return compare.act(),
+            Self::Serve(serve) => serve.act(),
+            Self::Load(load) => load.act(),
+            Self::List(list) => list.act(),
+            Self::Doctor(doctor) => doctor.act(),
+            Self::Report { folder } => print_report(&Record::open(&folder)?, &folder),
+            Self::Show { experiment } => print(usage(builtin::find(&experiment))?.1.trim_end()),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "muxbench", &mut script);
+                print(String::from_utf8(script)?)
+            }
+            Self::Agent { leased } => agent::serve(leased),
+        }?;
+        Ok(0)
+    }
+}
+
+fn print_report(record: &Record, folder: &std::path::Path) -> Result<()> {
+    let summary = report::write(record, folder)?;
+    print(format_args!("{summary}\n\nReport: {}", folder.join("report.html").display()))
+}

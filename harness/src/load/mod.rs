@@ -1,0 +1,236 @@
+//! The load generator: opens connections, then drives them a slice at a time.
+
+mod closed_loop;
+mod dial;
+mod link;
+mod links;
+mod open_loop;
+mod schedule;
+mod script;
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use muxbench_backends::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::process::{nanos, thread_usage};
+use crate::record::{Framing, Histogram, Latencies, Slice, Totals, Traffic, Usage};
+use dial::Dialer;
+use link::Link;
+use links::{Links, Wait};
+use script::Script;
+
+/// Fewer than the accept queue of most servers, since an overflow costs a second.
+const MOST_UNVERIFIED: u64 = 500;
+
+/// One generator's share of a cell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub traffic: Traffic,
+    /// Connections are dealt out to these in turn.
+    pub targets: Vec<Address>,
+    pub slow_target: Option<Address>,
+    pub first_connection: u64,
+    pub framing: Framing,
+    pub timeout: Duration,
+    pub seed: u64,
+    pub spin: Spin,
+    pub reset_on_close: bool,
+}
+
+/// When the generator polls instead of sleeping.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Spin {
+    /// It shares its core.
+    Never,
+    /// Just before a scheduled send, which a sleep would overshoot.
+    BeforeSend,
+    /// The core is its own, and then no server pays for waking it.
+    Always,
+}
+
+/// The phases of a slice. Load runs through all three, and then drains.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Phases {
+    pub ramp: Duration,
+    pub window: Duration,
+    pub tail: Duration,
+    /// Closed loop: ramp and window also last whole sweeps of the active set, the window at least
+    /// this many. With 0 the clock alone rules, which keeps several generators in step.
+    pub sweeps: u64,
+}
+
+/// What one generator saw in one slice.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub slice: Slice,
+    pub totals: Totals,
+    /// Spinning included.
+    pub usage: Usage,
+}
+
+#[derive(Default)]
+struct Samples {
+    echo: Histogram,
+    send_lag: Histogram,
+    slow: Histogram,
+    timeline_ns: Vec<u64>,
+}
+
+pub struct Generator {
+    job: Job,
+    links: Links,
+    active: Vec<usize>,
+    /// Where in `active` the open loop sends next.
+    cursor: usize,
+    slow: Range<usize>,
+    rng: fastrand::Rng,
+    samples: Samples,
+    spun_ns: u64,
+}
+
+impl Generator {
+    /// Returns once every connection has had one verified echo.
+    pub fn connect(job: Job, lifeline: Option<BorrowedFd>) -> Result<Self> {
+        let traffic = &job.traffic;
+        let mut rng = fastrand::Rng::with_seed(job.seed);
+        let script = Script::new(job.framing, traffic.size_bytes as usize, &mut rng);
+        let targets = job.targets.iter().chain(&job.slow_target).map(Address::to_sockaddr);
+        let dialer = Dialer { timeout: job.timeout, reset_on_close: job.reset_on_close };
+        let targets = targets.collect::<Result<_, _>>()?;
+        let mut links = Links::new(script, targets, dialer, traffic.depth as u32)?;
+        lifeline.map_or(Ok(()), |lifeline| links.depend_on(lifeline))?;
+        nix::sys::prctl::set_timerslack(1)?;
+
+        let (fast, shards) = (traffic.connections as usize, job.targets.len() as u64);
+        let slow = fast..fast + traffic.slow.map_or(0, |slow| slow.clients as usize);
+        for index in 0..slow.end {
+            let number = job.first_connection + index as u64;
+            let target = if index < fast { number % shards } else { shards };
+            links.all.push(Link::new(number, target as u32, &links.script));
+        }
+        let mut active: Vec<_> = (0..fast).collect();
+        rng.shuffle(&mut active);
+        active.truncate(traffic.active as usize);
+        active.iter().for_each(|&index| links.all[index].churns = traffic.churn);
+
+        let samples = Samples::default();
+        let mut generator = Self { job, links, active, cursor: 0, slow, rng, samples, spun_ns: 0 };
+        let (mut echoed, all) = (0, generator.links.all.len());
+        let opened = generator.open_all(&mut echoed);
+        opened.with_context(|| format!("{echoed} of {all} connections echoed"))?;
+        Ok(generator)
+    }
+
+    fn open_all(&mut self, echoed: &mut u64) -> Result<()> {
+        let (links, timeout) = (&mut self.links, self.job.timeout);
+        // Large first messages would pile up in the kernel.
+        let most = MOST_UNVERIFIED.min((1 << 25) / self.job.traffic.size_bytes).max(1);
+        let mut next = 0;
+        while *echoed < links.all.len() as u64 {
+            // Starting slowly spares a server with a short accept queue.
+            while next < links.all.len() && links.outstanding < most.min(4 + *echoed / 2) {
+                links.request(next, 0, 1)?;
+                next += 1;
+            }
+            let silence = Duration::from_nanos(links.now_ns() - links.progress_ns);
+            let Some(left) = timeout.checked_sub(silence) else { return Err(self.silent()) };
+            links.turn(Wait::About(left), |_| {
+                *echoed += 1;
+                false
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn slice(&mut self, phases: Phases) -> Result<Seen> {
+        self.spun_ns = 0;
+        let (before, started) = (thread_usage()?, Instant::now());
+        let mut seen = match self.job.traffic.rate_per_s {
+            Some(rate_per_s) => self.open_loop(phases, rate_per_s)?,
+            None => self.closed_loop(phases)?,
+        };
+        seen.totals.elapsed_ns = nanos(started.elapsed());
+        seen.usage = thread_usage()? - before;
+        seen.totals.client_cpu_ns = (seen.usage.cpu_ns - self.spun_ns as i64).max(0);
+        Ok(seen)
+    }
+
+    /// Sends the ACKs that the kernel would send 40 ms from now, in another contender's slice.
+    pub fn settle(&self) {
+        let sockets = self.active.iter().filter_map(|&index| self.links.all[index].socket.as_ref());
+        sockets.for_each(dial::flush_ack);
+    }
+
+    /// The samples since the last call. Fails if the server has closed even an idle connection.
+    pub fn take_latencies(&mut self) -> Result<Latencies> {
+        if self.links.outstanding == 0 {
+            self.links.turn(Wait::No, |_| false)?;
+        }
+        let Samples { echo, send_lag, slow, timeline_ns } = std::mem::take(&mut self.samples);
+        Ok(Latencies {
+            echo: echo.pack(),
+            send_lag: send_lag.pack(),
+            slow: slow.pack(),
+            timeline_ns,
+        })
+    }
+
+    fn timeout_ns(&self) -> u64 {
+        self.job.timeout.as_nanos() as u64
+    }
+
+    /// When waiting for replies ends, if load stops at `end_ns`.
+    fn deadline_ns(&self, end_ns: u64) -> u64 {
+        match self.links.outstanding {
+            0 => u64::MAX,
+            _ => self.links.progress_ns.min(end_ns) + self.timeout_ns(),
+        }
+    }
+
+    /// Counts what is still unanswered, and samples each at its age, so that the percentiles
+    /// cannot flatter. Fails if the whole server is silent, not just some connections.
+    fn give_up(&mut self, seen: &mut Seen) -> Result<()> {
+        let now_ns = self.links.now_ns();
+        seen.totals.unanswered += self.links.outstanding as i64;
+        for (index, link) in self.links.all.iter().enumerate() {
+            let Samples { echo, slow, .. } = &mut self.samples;
+            let histogram = if self.slow.contains(&index) { slow } else { echo };
+            link.due_ns.iter().for_each(|due_ns| histogram.record(now_ns - due_ns));
+        }
+        if now_ns - self.links.progress_ns < self.timeout_ns() / 2 {
+            return Ok(());
+        }
+        let cut = self.links.all.iter().any(|link| link.cut_at().is_some());
+        let free = self.links.all[..self.slow.start].iter().position(|it| it.due_ns.is_empty());
+        let Some(free) = free.filter(|_| !cut) else { return Err(self.silent()) };
+        self.links.request(free, now_ns, 1)?;
+        let patience = self.job.timeout.min(Duration::from_secs(1));
+        self.links.turn(Wait::About(patience), |_| false)?;
+        if self.links.progress_ns < now_ns { Err(self.silent()) } else { Ok(()) }
+    }
+
+    fn silent(&self) -> anyhow::Error {
+        let timeout = humantime::format_duration(self.job.timeout);
+        let cut = self.links.all.iter().find_map(|link| Some((link.number, link.cut_at()?)));
+        anyhow::Error::msg(match cut {
+            Some((number, offset)) => format!(
+                "connection {number}: the reply stopped at offset {offset}, and {timeout} passed"
+            ),
+            None => format!("the server was silent for {timeout}"),
+        })
+    }
+
+    /// Adds a turn that found nothing to the time spun, and returns the time.
+    #[inline]
+    fn after_turn(&mut self, began_ns: u64, spun: bool) -> u64 {
+        let now_ns = self.links.now_ns();
+        if spun {
+            self.spun_ns += now_ns - began_ns;
+        }
+        now_ns
+    }
+}

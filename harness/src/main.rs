@@ -1,0 +1,5 @@
+//! The `muxbench` command.
+
+fn main() -> std::process::ExitCode {
+    muxbench::main(&[])
+}

@@ -1,0 +1,192 @@
+//! The harness's handle on one agent. Every exchange has a deadline.
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+
+use crate::agent::protocol::{GREETING, HEARTBEAT, Heard, Lines, Request};
+use crate::last_words::LastWords;
+use crate::record::Build;
+
+/// For a step that should take no time to speak of.
+pub const PROMPTLY: Duration = Duration::from_secs(20);
+
+/// What ends the whole run. Any other error fails only a row.
+#[derive(Debug, thiserror::Error)]
+pub enum Abort {
+    #[error("interrupted")]
+    Interrupted,
+    #[error("host {host}: {cause}")]
+    HostLost { host: String, cause: String },
+}
+
+static INTERRUPT: OnceLock<EventFd> = OnceLock::new();
+
+/// From now on, Ctrl-C makes each wait for an agent fail with [`Abort::Interrupted`].
+pub fn catch_interrupts() -> Result<()> {
+    let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+    let event = INTERRUPT.get_or_init(|| event);
+    match ctrlc::try_set_handler(move || _ = event.write(1)) {
+        // Under nohup, or in a script's background, the signals are meant to be ignored.
+        Ok(()) | Err(ctrlc::Error::MultipleHandlers) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A host that is reached through a launcher.
+pub struct Remote {
+    pub name: String,
+    /// Once set, nobody waits for that host's agents to leave; their leases see to it.
+    pub lost: AtomicBool,
+}
+
+pub struct Agent {
+    child: Child,
+    requests: Option<Arc<Mutex<ChildStdin>>>,
+    replies: Lines<ChildStdout>,
+    remote: Option<(Arc<Remote>, LastWords)>,
+    hung: bool,
+}
+
+impl Agent {
+    pub fn start(mut command: Command, remote: Option<Arc<Remote>>) -> Result<Self> {
+        // In a group of its own, Ctrl-C reaches only the harness, which ends things in order.
+        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(if remote.is_some() { Stdio::piped() } else { Stdio::inherit() });
+        let program = command.get_program().to_string_lossy().into_owned();
+        let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
+        let requests = Arc::new(Mutex::new(child.stdin.take().expect("it is piped")));
+        if remote.is_some() {
+            let requests = Arc::downgrade(&requests);
+            thread::spawn(move || -> Option<()> {
+                loop {
+                    thread::sleep(HEARTBEAT);
+                    requests.upgrade()?.lock().ok()?.write_all(b"\n").ok()?;
+                }
+            });
+        }
+        let mut agent = Self {
+            requests: Some(requests),
+            replies: Lines::new(child.stdout.take().expect("it is piped")),
+            remote: remote.zip(child.stderr.take().map(LastWords::of)),
+            hung: false,
+            child,
+        };
+        agent.await_greeting()?;
+        Ok(agent)
+    }
+
+    /// A remote shell's start-up files may print something first.
+    pub fn await_greeting(&mut self) -> Result<()> {
+        let (own, deadline) = (Build::current(), Instant::now() + 3 * PROMPTLY);
+        loop {
+            let line = self.line(deadline.saturating_duration_since(Instant::now()))?;
+            match line.split_once(GREETING) {
+                Some((_, build)) if own.works_with(build) => return Ok(()),
+                Some((_, build)) => {
+                    return Err(self.lost(format!(
+                        "it has {build}, and this is {own}; install the same on both"
+                    )));
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// A failure to write shows in the next reply, with its cause.
+    pub fn send(&mut self, request: &Request) {
+        let line = serde_json::to_string(request).expect("requests are plain data") + "\n";
+        if let Some(Ok(mut requests)) = self.requests.as_ref().map(|requests| requests.lock()) {
+            let _ = requests.write_all(line.as_bytes());
+        }
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T> {
+        let line = self.line(patience)?;
+        match serde_json::from_str::<Result<T, String>>(&line) {
+            Ok(reply) => reply.map_err(anyhow::Error::msg),
+            Err(error) => Err(self.lost(format!("its reply makes no sense: {error}"))),
+        }
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        self.send(request);
+        self.receive(PROMPTLY)
+    }
+
+    fn line(&mut self, patience: Duration) -> Result<String> {
+        let interrupt: Option<BorrowedFd> = INTERRUPT.get().map(AsFd::as_fd);
+        match self.replies.next(Some(patience), interrupt)? {
+            Heard::Line(line) => Ok(line),
+            Heard::Cancelled => Err(Abort::Interrupted.into()),
+            Heard::Nothing => {
+                self.hung = true;
+                Err(self
+                    .lost(format!("a process gave no answer in {}", crate::units::rough(patience))))
+            }
+            Heard::Closed => {
+                self.requests = None;
+                let status = self.child.wait()?;
+                let who = if self.remote.is_some() { "the launcher" } else { "a process" };
+                Err(self.lost(format!("{who} ended with {status}")))
+            }
+        }
+    }
+
+    fn lost(&self, cause: String) -> anyhow::Error {
+        let Some((remote, last_words)) = &self.remote else { return anyhow!(cause) };
+        remote.lost.store(true, Relaxed);
+        Abort::HostLost { host: remote.name.clone(), cause: format!("{cause}{last_words}") }.into()
+    }
+
+    /// Tells it to end, without waiting.
+    pub fn dismiss(&mut self) {
+        self.requests = None;
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.dismiss();
+        let lost = self.remote.as_ref().is_some_and(|(remote, _)| remote.lost.load(Relaxed));
+        let patience = if self.hung || lost { Duration::ZERO } else { PROMPTLY };
+        while let Ok(Heard::Line(_)) = self.replies.next(Some(patience), None) {}
+        // Until it is reaped, its id cannot have passed to another group.
+        if let Ok(None) = self.child.try_wait() {
+            let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL);
+        }
+        let _ = self.child.wait();
+    }
+}
+
+/// Every agent's reply. All are read even if one fails, so that none is left out of step.
+pub fn gather<T: DeserializeOwned>(agents: &mut [Agent], patience: Duration) -> Result<Vec<T>> {
+    let mut replies = Vec::new();
+    for agent in agents {
+        match agent.receive(patience) {
+            Err(error) if error.is::<Abort>() => return Err(error),
+            reply => replies.push(reply),
+        }
+    }
+    replies.into_iter().collect()
+}
+
+pub fn ask_all<T: DeserializeOwned>(
+    agents: &mut [Agent],
+    request: &Request,
+    patience: Duration,
+) -> Result<Vec<T>> {
+    agents.iter_mut().for_each(|agent| agent.send(request));
+    gather(agents, patience)
+}

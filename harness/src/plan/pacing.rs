@@ -1,0 +1,107 @@
+//! How a cell's time is cut into launches and slices.
+
+use std::time::Duration;
+
+use crate::load::Phases;
+use crate::record::{Cell, Effort, Workload};
+
+/// Short enough that the machine's speed is the same for all the slices of a round.
+const CLOSED_WINDOW: Duration = Duration::from_millis(10);
+/// Far above any tail latency worth reporting.
+const OPEN_WINDOW: Duration = Duration::from_millis(250);
+/// Long beside the skew between generators that start on separate messages.
+const JOINT_WINDOW: Duration = Duration::from_millis(50);
+const LEAST_SWEEPS: u32 = 2;
+/// Fewer would let a lucky streak end the chase for precision.
+const LEAST_LAUNCHES_FOR_PRECISION: u64 = 10;
+
+/// Connections or tasks: what a launch has to set up.
+fn population(cell: &Cell) -> u64 {
+    match &cell.workload {
+        Workload::Echo(traffic) => traffic.connections,
+        Workload::Ring(ring) => ring.tasks,
+    }
+}
+
+/// The launches over which `effort.time` is spread: as many as are cheap.
+pub fn launches(cell: &Cell, effort: &Effort) -> u64 {
+    let affordable = match population(cell) {
+        ..=500 => 12,
+        501..=3000 => 6,
+        3001..=20_000 => 4,
+        _ => 3,
+    };
+    let slices = effort.time.div_duration_f64(least_window(cell, effort)) as u64;
+    effort.launches.unwrap_or(affordable.min(slices).max(3))
+}
+
+/// After how many launches the intervals are looked at. Few looks keep their coverage honest.
+pub fn looks(planned: u64) -> impl Iterator<Item = u64> {
+    let first = planned.max(LEAST_LAUNCHES_FOR_PRECISION);
+    std::iter::successors(Some(first), |launches| Some(launches + launches / 2))
+}
+
+fn least_window(cell: &Cell, effort: &Effort) -> Duration {
+    let usual = if cell.rate_per_s().is_some() { OPEN_WINDOW } else { CLOSED_WINDOW };
+    // The slow requests come a fifth of the way in, and the queue behind them must clear.
+    let stall = cell.slow().map_or(Duration::ZERO, |slow| slow.cost * slow.clients as u32);
+    effort.slice.unwrap_or(usual).max(stall * 2)
+}
+
+/// An unrecorded slice that warms a contender and times its sweep.
+pub fn warm_up(cell: &Cell) -> Phases {
+    let ramp = if cell.rate_per_s().is_some() { OPEN_WINDOW / 10 } else { Duration::ZERO };
+    match cell.slow() {
+        // No window, so no slow request.
+        Some(_) => Phases { ramp, ..Phases::default() },
+        None => Phases { ramp, window: CLOSED_WINDOW / 4, sweeps: 1, ..Phases::default() },
+    }
+}
+
+/// What the warm-up showed.
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    /// One echo on each active connection.
+    pub sweep: Duration,
+    /// What a slice costs in messages and counters.
+    pub overhead: Duration,
+}
+
+/// A contender's slices. All in a heat get windows as long as the slowest needs, within the budget.
+pub fn phases(
+    cell: &Cell,
+    effort: &Effort,
+    own: Timing,
+    slowest: Timing,
+    senders: usize,
+) -> Phases {
+    let budget = effort.time / launches(cell, effort) as u32;
+    let wanted = (slowest.sweep * LEAST_SWEEPS).max(slowest.overhead * 5);
+    let mut window = least_window(cell, effort).max(wanted.min(budget));
+    if senders == 1 {
+        let ramp = (window / 20).min(OPEN_WINDOW / 10);
+        return Phases { ramp, window, tail: Duration::ZERO, sweeps: LEAST_SWEEPS.into() };
+    }
+    window = window.max(JOINT_WINDOW).max(own.sweep * 2 * LEAST_SWEEPS);
+    let skew = JOINT_WINDOW / 10 + own.overhead / 2;
+    Phases { ramp: own.sweep * 3 / 2 + skew, window, tail: skew, sweeps: 0 }
+}
+
+/// A guess at one contender's wall time in a cell, from typical costs.
+pub fn expected(cell: &Cell, effort: &Effort) -> Duration {
+    let micros = |count: u64| Duration::from_micros(count);
+    let (set_up, sweep) = match &cell.workload {
+        Workload::Echo(traffic) => {
+            let echoes = traffic.active * traffic.depth * u64::from(traffic.rate_per_s.is_none());
+            (micros(45 * traffic.connections), micros(echoes * (7 + traffic.size_bytes / 1500)))
+        }
+        Workload::Ring(ring) => {
+            let touching = ring.tasks * ring.working_set_bytes / 2000;
+            (micros(30 * ring.tasks + touching), micros(3 * ring.tasks + touching / 5))
+        }
+    };
+    let launches = launches(cell, effort) as u32;
+    let slice = least_window(cell, effort).max(sweep.saturating_mul(LEAST_SWEEPS + 2));
+    let launch = set_up + micros(10_000) + sweep * 3 + slice.max(effort.time / launches) * 11 / 10;
+    launch.saturating_mul(launches)
+}

@@ -1,0 +1,79 @@
+//! This process's own limits, cores and resource use.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use nix::unistd::Pid;
+
+use crate::record::Usage;
+
+/// Descriptors kept for a process's own needs.
+pub const SPARE_DESCRIPTORS: u64 = 64;
+
+/// Raises the soft descriptor limit to the hard one, and returns it.
+pub fn raise_descriptor_limit() -> Result<u64> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).context("cannot raise the descriptor limit")?;
+    Ok(hard as _)
+}
+
+/// Grows the descriptor table now. Once there is a second thread, each doubling waits out an RCU
+/// grace period, which would stall the server for milliseconds.
+pub fn reserve_descriptors(count: u64) -> Result<()> {
+    let highest = (count + SPARE_DESCRIPTORS).min(raise_descriptor_limit()?) - 1;
+    let copy = fcntl(std::io::stdout(), FcntlArg::F_DUPFD_CLOEXEC(highest as i32))?;
+    // SAFETY: the kernel has just made this descriptor for us.
+    drop(unsafe { OwnedFd::from_raw_fd(copy) });
+    Ok(())
+}
+
+/// Pins the calling thread, and so all that it starts later.
+pub fn pin(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().try_for_each(|&core| set.set(core))?;
+    sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("cannot pin to {cores:?}"))
+}
+
+pub fn nanos(duration: Duration) -> i64 {
+    duration.as_nanos() as i64
+}
+
+pub fn cpu_ns(clock: ClockId) -> nix::Result<i64> {
+    Ok(clock.now()?.num_nanoseconds())
+}
+
+pub fn thread_usage() -> Result<Usage> {
+    usage(cpu_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)?, UsageWho::RUSAGE_THREAD)
+}
+
+/// All threads, exited ones too.
+pub fn process_usage() -> Result<Usage> {
+    usage(cpu_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)?, UsageWho::RUSAGE_SELF)
+}
+
+/// The thread's clock is read first: the process's takes milliseconds to sum many threads, but
+/// counts the caller only up to its start.
+pub fn other_threads_cpu_ns() -> Result<i64> {
+    let own = cpu_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)?;
+    Ok(cpu_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)? - own)
+}
+
+pub fn other_threads_usage() -> Result<Usage> {
+    Ok(usage(other_threads_cpu_ns()?, UsageWho::RUSAGE_SELF)? - usage(0, UsageWho::RUSAGE_THREAD)?)
+}
+
+fn usage(cpu_ns: i64, who: UsageWho) -> Result<Usage> {
+    let usage = getrusage(who)?;
+    Ok(Usage {
+        cpu_ns,
+        user_ns: usage.user_time().num_nanoseconds(),
+        voluntary_switches: usage.voluntary_context_switches() as _,
+        involuntary_switches: usage.involuntary_context_switches() as _,
+    })
+}

@@ -1,0 +1,248 @@
+//! Every figure that a row has: its column, its name, its unit, and how it is worked out.
+
+use statrs::statistics::{Data, Median};
+use strum::VariantArray;
+
+use super::row::{QUANTILES, Row};
+use crate::analysis::stats::{Estimate, geometric_mean, mean};
+use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, pairs, per_launch, ratios};
+use crate::record::{Kind, Launch, Memory, Slice, Transport};
+use crate::units;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Plain,
+    Count,
+    Micros,
+    Bytes,
+    Ratio,
+}
+
+impl Unit {
+    pub fn show(self, value: f64) -> String {
+        match self {
+            Self::Plain if value.abs() < 0.1 => units::number((value * 1e3).round() / 1e3),
+            Self::Plain => units::number(value),
+            Self::Count => units::count(value),
+            Self::Micros => units::micros(value),
+            Self::Bytes => units::bytes(value),
+            Self::Ratio => units::number(value) + "×",
+        }
+    }
+
+    /// `1.08× (1.05–1.11)`, with a digit more where the interval would hide in the rounding.
+    pub fn show_estimate(self, estimate: Estimate) -> String {
+        let Some((low, high)) = estimate.interval else { return self.show(estimate.value) };
+        if self != Self::Ratio {
+            return format!(
+                "{} ({} to {})",
+                self.show(estimate.value),
+                self.show(low),
+                self.show(high)
+            );
+        }
+        let is_fine = (0.1..2.0).contains(&estimate.value)
+            && (high - low < 0.02 || (low - 1.0).abs().min((high - 1.0).abs()) < 0.005);
+        let digits = |value: f64| match value {
+            _ if is_fine => format!("{value:.3}"),
+            0.5..1.0 => format!("{value:.2}"),
+            _ => units::fixed(value),
+        };
+        format!("{}× ({}–{})", digits(estimate.value), digits(low), digits(high))
+    }
+}
+
+macro_rules! metrics {
+    ($($name:ident $column:literal $unit:ident $title:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, VariantArray)]
+        pub enum Metric { $($name,)* }
+
+        impl Metric {
+            /// In `summary.csv`.
+            pub fn column(self) -> &'static str {
+                match self { $(Self::$name => $column,)* }
+            }
+
+            pub fn unit(self) -> Unit {
+                match self { $(Self::$name => Unit::$unit,)* }
+            }
+
+            pub fn title(self) -> &'static str {
+                match self { $(Self::$name => $title,)* }
+            }
+        }
+    };
+}
+
+metrics! {
+    Throughput "echoes_per_s" Count "Echoes/s",
+    ThroughputRatio "throughput_ratio" Ratio "Throughput ratio",
+    Cpu "server_cpu_us_per_echo" Micros "Server CPU per echo",
+    CpuRatio "cpu_ratio" Ratio "CPU ratio",
+    ClientCpu "client_cpu_us_per_echo" Micros "Client CPU per echo",
+    Voluntary "voluntary_switches_per_echo" Plain "Voluntary",
+    Involuntary "involuntary_switches_per_echo" Plain "Involuntary",
+    Switches "switches_per_echo" Plain "Switches per echo",
+    SwitchPrice "cpu_us_per_extra_switch" Micros "Extra CPU per extra switch",
+    Syscalls "syscalls_per_echo" Plain "Syscalls per echo",
+    WaitCalls "wait_calls_per_echo" Plain "wait",
+    RecvCalls "recv_calls_per_echo" Plain "recv",
+    SendCalls "send_calls_per_echo" Plain "send",
+    ControlCalls "control_calls_per_echo" Plain "epoll_ctl",
+    OpenCloseCalls "accept_close_calls_per_echo" Plain "accept and close",
+    EventsPerWait "events_per_wait" Plain "Events per wait",
+    EmptyAccepts "empty_accepts_per_echo" Plain "Empty accepts per echo",
+    P50 "p50_us" Micros "p50",
+    P90 "p90_us" Micros "p90",
+    P99 "p99_us" Micros "p99",
+    P999 "p999_us" Micros "p99.9",
+    Max "max_us" Micros "Worst",
+    LagP50 "send_lag_p50_us" Micros "Send lag p50",
+    LagP99 "send_lag_p99_us" Micros "Send lag p99",
+    Unanswered "unanswered" Count "Unanswered",
+    SlowMean "slow_request_mean_us" Micros "Slow request's own time",
+    SlowMax "slow_request_max_us" Micros "Slowest slow request",
+    Bandwidth "bytes_per_s" Bytes "Bytes echoed per second",
+    UserMemory "user_bytes_per_connection" Bytes "user memory",
+    KernelMemory "kernel_bytes_per_connection" Bytes "kernel memory",
+    Segments "tcp_segments_per_echo" Plain "TCP segments per echo",
+    OutsideCpu "outside_cpu_us_per_echo" Micros "Outside CPU per echo",
+    KernelShare "server_kernel_share" Plain "Share of CPU in the kernel",
+    HandOff "hand_off_us" Micros "Time per hand-off",
+    SwitchCost "switch_cost_us" Micros "Beyond the calls",
+    ConnectTime "connect_s" Plain "Seconds to connect",
+    Launches "launches" Count "Launches",
+}
+
+impl Metric {
+    /// Whether `summary.csv` gives its interval too.
+    pub fn has_interval_columns(self) -> bool {
+        matches!(
+            self,
+            Self::ThroughputRatio | Self::CpuRatio | Self::SwitchPrice | Self::SwitchCost
+        )
+    }
+
+    /// Nothing where it is unknown or does not apply.
+    pub fn of(self, row: &Row) -> Option<Estimate> {
+        let measured = row.measured()?;
+        let (totals, shape, traffic) = (row.totals, measured.shape, row.cell.traffic());
+        let point = |value: f64| value.is_finite().then_some(Estimate::point(value));
+        let per_echo = |count: i64| point(count as f64 / row.sum.all_echoes as f64);
+        let switches = |count| per_echo(count).filter(|_| shape.counts_switches && count >= 0);
+        let calls = |count| per_echo(count).filter(|_| shape.counts_syscalls);
+        let quantile = |wanted| {
+            point(row.latency.quantiles_us[QUANTILES.iter().position(|&it| it == wanted)?]?)
+        };
+        let ratio = |reading: Reading| match row.is_baseline {
+            true => point(1.0),
+            false => geometric_mean(&ratios(measured, row.baseline?, reading)),
+        };
+        let median = |each: Vec<f64>| point(Data::new(each).median());
+        let memory = |bytes: fn(Memory) -> i64| {
+            let each = measured.launches.iter().filter_map(|launch| launch.memory);
+            let connections = traffic?.connections as f64;
+            median(each.map(|memory| bytes(memory) as f64 / connections).collect())
+        };
+        match self {
+            // A low rate may leave a launch without a single echo.
+            Self::Throughput if row.cell.rate_per_s().is_some() => {
+                mean(&per_launch(measured, echoes_per_s))
+            }
+            Self::Throughput => geometric_mean(&per_launch(measured, echoes_per_s)),
+            Self::ThroughputRatio => ratio(echoes_per_s),
+            Self::Cpu => geometric_mean(&per_launch(measured, cpu_us_per_echo)),
+            Self::CpuRatio => ratio(cpu_us_per_echo),
+            Self::ClientCpu => traffic.and(per_echo(totals.client_cpu_ns / 1000)),
+            Self::Voluntary => switches(totals.server.voluntary_switches),
+            Self::Involuntary => switches(totals.server.involuntary_switches),
+            Self::Switches => switches(totals.server.switches()),
+            Self::SwitchPrice => switch_price(row),
+            Self::Syscalls => calls(totals.calls.syscalls()),
+            Self::WaitCalls => calls(totals.calls.wait),
+            Self::RecvCalls => calls(totals.calls.recv),
+            Self::SendCalls => calls(totals.calls.send),
+            Self::ControlCalls => calls(totals.calls.control),
+            Self::OpenCloseCalls => calls(totals.calls.accept + totals.calls.close),
+            Self::EventsPerWait => {
+                calls(0).and(point(totals.calls.events as f64 / totals.calls.wait as f64))
+            }
+            Self::EmptyAccepts => {
+                calls(totals.calls.empty_accepts).filter(|_| totals.calls.accept > 0)
+            }
+            Self::P50 => quantile(0.5),
+            Self::P90 => quantile(0.9),
+            Self::P99 => quantile(0.99),
+            Self::P999 => quantile(0.999),
+            Self::Max => point(row.latency.max_us?),
+            Self::LagP50 => point(row.latency.lag_p50_us?),
+            Self::LagP99 => point(row.latency.lag_p99_us?),
+            Self::Unanswered => traffic.and(point(totals.unanswered as f64)),
+            Self::SlowMean => point(row.latency.slow_mean_us?),
+            Self::SlowMax => point(row.latency.slow_max_us?),
+            Self::Bandwidth => {
+                let size = traffic?.size_bytes as f64;
+                Some(Self::Throughput.of(row)?.map(|echoes| echoes * size))
+            }
+            Self::UserMemory => memory(|memory| memory.user_bytes),
+            Self::KernelMemory => memory(|memory| memory.kernel_bytes),
+            Self::Segments if traffic?.transport == Transport::Unix => None,
+            Self::Segments => per_echo(totals.tcp_segments),
+            Self::OutsideCpu => {
+                // The host's counters move in 10 ms steps, too coarse for many short slices.
+                let rounding_ns = 1e7 * (measured.slices().count() as f64).sqrt();
+                let is_resolved = rounding_ns < 0.04 * totals.elapsed_ns as f64;
+                traffic.filter(|_| is_resolved).and(per_echo(totals.outside_ns.max(0) / 1000))
+            }
+            // The kernel samples the split at each tick.
+            Self::KernelShare if totals.server.cpu_ns < 500_000_000 => None,
+            Self::KernelShare => {
+                point(1.0 - totals.server.user_ns as f64 / totals.server.cpu_ns as f64)
+            }
+            Self::HandOff => {
+                row.cell.ring().and(Some(Self::Throughput.of(row)?.map(|rate| 1e6 / rate)))
+            }
+            Self::SwitchCost => {
+                let beyond_calls = |launch: &Launch| {
+                    let solo_ns =
+                        launch.totals.solo_ns as f64 / launch.totals.solo_hand_offs as f64;
+                    1e6 / echoes_per_s(launch.slices.iter().copied().sum()) - solo_ns / 1e3
+                };
+                mean(&measured.launches.iter().map(beyond_calls).collect::<Vec<_>>())
+            }
+            Self::ConnectTime => traffic.and(median(
+                measured.launches.iter().map(|it| it.connect_ns as f64 / 1e9).collect(),
+            )),
+            Self::Launches => point(measured.launches.len() as f64),
+        }
+    }
+
+    pub fn value(self, row: &Row) -> Option<f64> {
+        self.of(row).map(|estimate| estimate.value)
+    }
+
+    /// For a table; with the interval where that is the point of the figure.
+    pub fn show(self, row: &Row) -> String {
+        match self.of(row) {
+            Some(_) if row.is_baseline && self.unit() == Unit::Ratio => "baseline".into(),
+            Some(estimate) if self.has_interval_columns() => self.unit().show_estimate(estimate),
+            Some(estimate) => self.unit().show(estimate.value),
+            None => String::new(),
+        }
+    }
+}
+
+/// Extra CPU over extra switches, where switching is all that sets a server apart: a thread per
+/// connection under plain echo load, against a baseline that switches much less.
+fn switch_price(row: &Row) -> Option<Estimate> {
+    let threaded = matches!(row.contender.kind, Kind::Backend { thread_per_connection: true, .. });
+    row.cell.traffic().filter(|traffic| threaded && !traffic.churn && traffic.slow.is_none())?;
+    let price = |(own, baseline): (&Launch, &Launch)| {
+        let sum = |launch: &Launch| launch.slices.iter().copied().sum::<Slice>();
+        let switches = |it: &Launch| it.totals.server.switches() as f64 / sum(it).all_echoes as f64;
+        let extra = switches(own) - switches(baseline);
+        (extra >= 0.25)
+            .then(|| (cpu_us_per_echo(sum(own)) - cpu_us_per_echo(sum(baseline))) / extra)
+    };
+    mean(&pairs(row.measured()?, row.baseline?).map(price).collect::<Option<Vec<_>>>()?)
+}
