@@ -78,6 +78,8 @@ pub fn of_echoes(
         |cpu_ns: i64, cores: u64| cpu_ns as f64 / (totals.elapsed_ns as f64 * cores.max(1) as f64);
     let client = busy(totals.client_cpu_ns, shape.generator_cores);
     let server = busy(totals.server.cpu_ns, shape.server_cores);
+    // In a tie, too, the generator would hide a faster server.
+    let has_no_headroom = client >= (0.97 * server).max(0.9);
     let lags = |quantile, least_us: f64, share: f64| {
         let both = lag.quantile_us(quantile).zip(echo.quantile_us(quantile));
         both.is_some_and(|(lag, latency)| lag > least_us.max(latency * share))
@@ -89,10 +91,7 @@ pub fn of_echoes(
     let watched_ns = totals.elapsed_ns as f64 * shape.watched_cores as f64;
     let shares_cores = cell.placement == Placement::Shared;
     let checks = [
-        (
-            Flag::ClientBound,
-            client >= server.max(0.9) || lags(0.5, 100.0, 0.25) || lags(0.99, 1000.0, 0.5),
-        ),
+        (Flag::ClientBound, has_no_headroom || lags(0.5, 100.0, 0.25) || lags(0.99, 1000.0, 0.5)),
         (Flag::Saturated, traffic.rate_per_s.is_some() && answered_share(measured) < 0.95),
         (Flag::Unanswered, totals.unanswered > 0),
         (Flag::Disturbed, totals.foreign_ns as f64 > 0.1 * watched_ns + rounding_ns),

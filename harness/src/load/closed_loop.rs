@@ -1,11 +1,13 @@
 //! Closed-loop load: each active connection sends its next request when a reply arrives.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::links::{Reply, Wait};
-use super::{Generator, Phases, Seen, Spin};
+use super::marker::Marker;
+use super::{Generator, Phases, Seen};
 use crate::record::Histogram;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +31,7 @@ struct Stopwatch {
     /// How long a phase may overrun while waiting for a boundary.
     patience_ns: u64,
     worst_ns: u64,
+    marker: Rc<Marker>,
     seen: Seen,
 }
 
@@ -39,6 +42,9 @@ impl Stopwatch {
         let latency_ns = reply.now_ns - reply.due_ns;
         self.follow_clock(reply.now_ns);
         self.seen.slice.all_echoes += 1;
+        if self.marker.is_queued.get() {
+            self.seen.slice.backlog_growth += if self.phase == Phase::Window { -1 } else { 1 };
+        }
         if self.phase == Phase::Window {
             self.seen.slice.echoes += 1;
             self.seen.totals.latency_ns += latency_ns as i64;
@@ -76,6 +82,9 @@ impl Stopwatch {
         if self.phase == Phase::Window {
             self.seen.slice.window_ns = (now_ns - self.began_ns) as i64;
         }
+        if matches!(self.phase, Phase::Ramp | Phase::Window) {
+            self.marker.place();
+        }
         let (phase, length) = match self.phase {
             Phase::Ramp => (Phase::Window, self.phases.window),
             Phase::Window if !self.phases.tail.is_zero() => (Phase::Tail, self.phases.tail),
@@ -101,6 +110,7 @@ impl Generator {
             to_boundary: sweep,
             patience_ns: self.timeout_ns(),
             worst_ns: 0,
+            marker: self.links.marker.clone(),
             seen: Seen::default(),
         };
         for &index in &self.active {
@@ -108,7 +118,6 @@ impl Generator {
             now_ns = self.links.now_ns();
         }
         self.links.progress_ns = now_ns;
-        let spin = self.job.spin == Spin::Always;
         while self.links.outstanding > 0 {
             let end_ns = if watch.phase == Phase::Drain { watch.began_ns } else { u64::MAX };
             let Some(left_ns) = self.deadline_ns(end_ns).checked_sub(now_ns) else {
@@ -116,9 +125,9 @@ impl Generator {
                 self.give_up(&mut watch.seen)?;
                 break;
             };
-            let wait = if spin { Wait::No } else { Wait::About(Duration::from_nanos(left_ns)) };
-            let busy = self.links.turn(wait, |reply| watch.count(reply, &mut self.samples.echo))?;
-            now_ns = self.after_turn(now_ns, spin && !busy);
+            let wait = Wait::About(Duration::from_nanos(left_ns));
+            self.links.turn(wait, |reply| watch.count(reply, &mut self.samples.echo))?;
+            now_ns = self.links.now_ns();
         }
         Ok(watch.seen)
     }
@@ -127,30 +136,45 @@ impl Generator {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::echoes_per_s;
 
-    /// A server that answers 100 at a time, every millisecond, makes 100,000 a second.
-    #[test]
-    fn batches_do_not_bias_a_short_window() {
-        for window_us in [1500, 2100, 2900, 7300] {
-            let window = Duration::from_micros(window_us);
-            let mut watch = Stopwatch {
-                phases: Phases { window, sweeps: 1, ..Phases::default() },
-                phase: Phase::Ramp,
-                began_ns: 0,
-                ends_ns: 0,
-                sweep: 100,
-                to_boundary: 100,
-                patience_ns: u64::MAX / 2,
-                worst_ns: 0,
-                seen: Seen::default(),
-            };
-            let mut latencies = Histogram::default();
-            let mut arrivals = (100..).map(|n| n / 100 * 1_000_000 + n % 100 * 1000);
-            arrivals.find(|&now_ns| {
-                !watch.count(Reply { link: 0, due_ns: now_ns - 1_000_000, now_ns }, &mut latencies)
-            });
-            assert_eq!(watch.seen.slice.echoes * 10_000, watch.seen.slice.window_ns);
-            assert_eq!(latencies.samples() as i64, watch.seen.slice.echoes);
+    /// The throughput of 100 connections, given when each reply is ready and when it is read.
+    fn throughput(window_us: u64, ready_ns: fn(u64) -> u64, read_ns: fn(u64) -> u64) -> f64 {
+        let window = Duration::from_micros(window_us);
+        let mut watch = Stopwatch {
+            phases: Phases { window, sweeps: 1, ..Phases::default() },
+            phase: Phase::Ramp,
+            began_ns: 0,
+            ends_ns: 0,
+            sweep: 100,
+            to_boundary: 100,
+            patience_ns: u64::MAX / 2,
+            worst_ns: 0,
+            marker: Rc::new(Marker::new().unwrap()),
+            seen: Seen::default(),
+        };
+        for reply in 0..10_000 {
+            if ready_ns(reply) > watch.began_ns {
+                watch.marker.is_queued.set(false);
+            }
+            let reply = Reply { link: 0, due_ns: 0, now_ns: read_ns(reply) };
+            watch.count(reply, &mut Histogram::default());
         }
+        echoes_per_s(watch.seen.slice)
+    }
+
+    #[test]
+    fn a_server_that_answers_in_batches_does_not_bias_a_short_window() {
+        for window_us in [1500, 2100, 2900, 7300] {
+            let at_ns = |reply| reply / 100 * 1_000_000 + reply % 100 * 1000;
+            assert_eq!(throughput(window_us, at_ns, at_ns), 100_000.0);
+        }
+    }
+
+    #[test]
+    fn a_head_start_hides_neither_a_slower_server_nor_a_slower_generator() {
+        let generator_ns = |reply| 800_000 + reply * 10_000;
+        assert!((throughput(3000, |reply| reply * 11_000, generator_ns) - 90_909.0).abs() < 400.0);
+        assert_eq!(throughput(3000, |reply| reply * 9_700, generator_ns), 100_000.0);
     }
 }

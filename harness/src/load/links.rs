@@ -1,9 +1,10 @@
 //! All of a generator's connections, on one edge-triggered epoll set.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -11,6 +12,7 @@ use socket2::SockAddr;
 
 use super::dial::Dialer;
 use super::link::Link;
+use super::marker::Marker;
 use super::script::{STRIDE, Script};
 
 const WATCH: EpollFlags =
@@ -18,6 +20,7 @@ const WATCH: EpollFlags =
 const HUNG_UP: EpollFlags =
     EpollFlags::EPOLLRDHUP.union(EpollFlags::EPOLLHUP).union(EpollFlags::EPOLLERR);
 const LIFELINE: u64 = u64::MAX;
+const MARKER: u64 = u64::MAX - 1;
 
 pub enum Wait {
     No,
@@ -41,6 +44,7 @@ pub struct Links {
     /// When a byte last came, or the waiting for one began.
     pub progress_ns: u64,
     pub script: Script,
+    pub marker: Rc<Marker>,
     targets: Vec<SockAddr>,
     dialer: Dialer,
     depth: u32,
@@ -52,6 +56,8 @@ pub struct Links {
 
 impl Links {
     pub fn new(script: Script, targets: Vec<SockAddr>, dialer: Dialer, depth: u32) -> Result<Self> {
+        let (epoll, marker) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Marker::new()?);
+        epoll.add(&marker.event, EpollEvent::new(WATCH, MARKER))?;
         Ok(Self {
             all: Vec::new(),
             outstanding: 0,
@@ -60,7 +66,8 @@ impl Links {
             targets,
             dialer,
             depth,
-            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            epoll,
+            marker: Rc::new(marker),
             events: vec![EpollEvent::empty(); muxbench_backends::BATCH],
             scratch: Vec::with_capacity(STRIDE),
             epoch: Instant::now(),
@@ -98,7 +105,11 @@ impl Links {
         for position in 0..ready {
             let event = self.events[position];
             let index = event.data() as usize;
-            let Some(link) = self.all.get_mut(index) else { bail!("the harness has gone") };
+            let Some(link) = self.all.get_mut(index) else {
+                ensure!(event.data() == MARKER, "the harness has gone");
+                self.marker.is_queued.set(false);
+                continue;
+            };
             let hung_up = event.events().intersects(HUNG_UP);
             let readable = hung_up || event.events().contains(EpollFlags::EPOLLIN);
             if readable && link.receive(&self.script, &mut self.scratch, hung_up)? {

@@ -4,6 +4,7 @@ mod closed_loop;
 mod dial;
 mod link;
 mod links;
+mod marker;
 mod open_loop;
 mod schedule;
 mod script;
@@ -41,14 +42,14 @@ pub struct Job {
     pub reset_on_close: bool,
 }
 
-/// When the generator polls instead of sleeping.
+/// When an open-loop generator polls instead of sleeping.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Spin {
     /// It shares its core.
     Never,
     /// Just before a scheduled send, which a sleep would overshoot.
     BeforeSend,
-    /// The core is its own, and then no server pays for waking it.
+    /// The core is its own, so its own waking need be no part of the latency.
     Always,
 }
 
@@ -70,6 +71,8 @@ pub struct Seen {
     pub totals: Totals,
     /// Spinning included.
     pub usage: Usage,
+    /// In turns that polled and found nothing.
+    spun_ns: i64,
 }
 
 #[derive(Default)]
@@ -89,7 +92,6 @@ pub struct Generator {
     slow: Range<usize>,
     rng: fastrand::Rng,
     samples: Samples,
-    spun_ns: u64,
 }
 
 impl Generator {
@@ -118,7 +120,7 @@ impl Generator {
         active.iter().for_each(|&index| links.all[index].churns = traffic.churn);
 
         let samples = Samples::default();
-        let mut generator = Self { job, links, active, cursor: 0, slow, rng, samples, spun_ns: 0 };
+        let mut generator = Self { job, links, active, cursor: 0, slow, rng, samples };
         let (mut echoed, all) = (0, generator.links.all.len());
         let opened = generator.open_all(&mut echoed);
         opened.with_context(|| format!("{echoed} of {all} connections echoed"))?;
@@ -147,7 +149,6 @@ impl Generator {
     }
 
     pub fn slice(&mut self, phases: Phases) -> Result<Seen> {
-        self.spun_ns = 0;
         let (before, started) = (thread_usage()?, Instant::now());
         let mut seen = match self.job.traffic.rate_per_s {
             Some(rate_per_s) => self.open_loop(phases, rate_per_s)?,
@@ -155,7 +156,7 @@ impl Generator {
         };
         seen.totals.elapsed_ns = nanos(started.elapsed());
         seen.usage = thread_usage()? - before;
-        seen.totals.client_cpu_ns = (seen.usage.cpu_ns - self.spun_ns as i64).max(0);
+        seen.totals.client_cpu_ns = (seen.usage.cpu_ns - seen.spun_ns).max(0);
         Ok(seen)
     }
 
@@ -222,15 +223,5 @@ impl Generator {
             ),
             None => format!("the server was silent for {timeout}"),
         })
-    }
-
-    /// Adds a turn that found nothing to the time spun, and returns the time.
-    #[inline]
-    fn after_turn(&mut self, began_ns: u64, spun: bool) -> u64 {
-        let now_ns = self.links.now_ns();
-        if spun {
-            self.spun_ns += now_ns - began_ns;
-        }
-        now_ns
     }
 }

@@ -88,7 +88,10 @@ impl Generator {
                 }
                 false
             })?;
-            now_ns = self.after_turn(now_ns, spin && !busy);
+            let began_ns = std::mem::replace(&mut now_ns, self.links.now_ns());
+            if spin && !busy {
+                seen.spun_ns += (now_ns - began_ns) as i64;
+            }
         }
         self.samples.timeline_ns = timeline_ns;
         Ok(seen)

@@ -51,6 +51,10 @@ impl<'a> Entrant<'a> {
         self.fit.generators.iter().filter(|share| share.active > 0).count().max(1)
     }
 
+    pub fn address(&self) -> Option<&Address> {
+        Some(&self.listening.first()?.address)
+    }
+
     fn server_cores(&self, site: &Site) -> Vec<usize> {
         match (&self.cell.workload, self.cell.placement) {
             (Workload::Echo(traffic), placement) => site.server_cores(placement, traffic.workers),

@@ -12,6 +12,11 @@ const OPEN_WINDOW: Duration = Duration::from_millis(250);
 /// Long beside the skew between generators that start on separate messages.
 const JOINT_WINDOW: Duration = Duration::from_millis(50);
 const LEAST_SWEEPS: u32 = 2;
+/// Enough that ramp and drain are a small part of a slice's CPU time.
+const SWEEPS: u32 = 8;
+/// Going to sleep costs select and poll an extra scan in each slice. Where scans are most of the
+/// work, it takes this many to make that small.
+const SWEEPS_AMONG_IDLE: u32 = 100;
 /// Fewer would let a lucky streak end the chase for precision.
 const LEAST_LAUNCHES_FOR_PRECISION: u64 = 10;
 
@@ -76,7 +81,9 @@ pub fn phases(
     senders: usize,
 ) -> Phases {
     let budget = effort.time / launches(cell, effort) as u32;
-    let wanted = (slowest.sweep * LEAST_SWEEPS).max(slowest.overhead * 5);
+    let mostly_idle = cell.traffic().is_some_and(|it| it.connections > 2 * it.active);
+    let sweeps = if mostly_idle { SWEEPS_AMONG_IDLE } else { SWEEPS };
+    let wanted = (slowest.sweep * sweeps).max(slowest.overhead * 5);
     let mut window = least_window(cell, effort).max(wanted.min(budget));
     if senders == 1 {
         let ramp = (window / 20).min(OPEN_WINDOW / 10);

@@ -81,6 +81,8 @@ pub struct Slice {
     /// In the steady window.
     pub echoes: i64,
     pub window_ns: i64,
+    /// How many more replies were waiting to be read when the window closed than when it opened.
+    pub backlog_growth: i64,
     /// With ramp and drain, like the CPU time.
     pub all_echoes: i64,
     pub server_cpu_ns: i64,

@@ -31,7 +31,7 @@ pub fn of(grid: &Grid) -> Vec<String> {
     };
     findings.truncate(MOST_SENTENCES);
     findings.extend(at_key_cells(switch_price).into_iter().take(2));
-    findings.extend(at_key_cells(wasted_wake_ups).into_iter().take(2));
+    findings.splice(..0, at_key_cells(wasted_wake_ups).into_iter().take(2));
     findings
 }
 

@@ -97,11 +97,13 @@ fn for_terminal(document: &Document, grids: &[Grid]) -> String {
         document.sections.iter().zip(grids).filter(|it| it.1.rows().next().is_some())
     {
         let heading = wrapped(&format!("{}: {}", section.title, section.common), "");
-        let table = Table::of_part(grid, true).for_terminal();
+        let table = Table::of_part(grid, true).for_terminal_in_groups();
         let gaps = section.gaps.iter().map(|gap| wrapped(gap, " "));
         blocks.push([heading, table].into_iter().chain(gaps).join("\n"));
     }
-    let flags = document.flags.rows.iter().map(|flag| wrapped(&flag.join(": "), "- "));
+    let flags = grids.iter().flat_map(Grid::rows).flat_map(|row| &row.flags).sorted().dedup();
+    let flags =
+        flags.map(|&it| wrapped(&format!("{it}: {}", it.advice()), &(table::footnote(it) + " ")));
     let headlines = document.sections.iter().filter_map(|section| {
         Some(wrapped(&format!("{}. {}", section.title, section.findings.first()?), "- "))
     });

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width};
 use itertools::Itertools;
+use textwrap::core::display_width;
 
 use super::findings::listed;
 use super::metric::Metric;
 use super::row::Grid;
+use crate::analysis::flags::Flag;
 
 const TERMINAL_COLUMNS: usize = 100;
 
@@ -65,8 +68,11 @@ impl Table {
         for (cell, cell_rows) in grid.cells.iter().enumerate() {
             for (index, row) in cell_rows.iter().enumerate() {
                 let place = if index == 0 { grid.layout.label(cell) } else { String::new() };
-                let notes =
-                    row.measured().map_or(row.verdict().0.into(), |_| row.flags.iter().join(", "));
+                let notes = match row.measured() {
+                    Some(_) if brief => row.flags.iter().copied().map(footnote).collect(),
+                    Some(_) => row.flags.iter().join(", "),
+                    None => row.verdict().0.into(),
+                };
                 let figures = metrics.iter().map(|metric| metric.show(row));
                 rows.push(
                     [place, row.label().into()].into_iter().chain(figures).chain([notes]).collect(),
@@ -79,24 +85,60 @@ impl Table {
     }
 
     pub fn for_terminal(&self) -> String {
-        use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement};
+        let mut table = self.terminal_frame(&self.rows);
+        table.set_header(&self.header);
+        table.trim_fmt()
+    }
+
+    /// With the first column as headings between the rows, which leaves the figures more room.
+    pub fn for_terminal_in_groups(&self) -> String {
+        let width = |column: usize| {
+            let cells =
+                self.rows.iter().chain([&self.header]).map(|row| display_width(&row[column]));
+            cells.max().unwrap_or(0) + 2
+        };
+        let mut widths = (1..self.header.len()).map(width).collect_vec();
+        widths[0] =
+            widths[0].min(TERMINAL_COLUMNS.saturating_sub(widths[1..].iter().sum()).max(12));
+        let inner = Self {
+            header: self.header[1..].to_vec(),
+            rows: Vec::new(),
+            figures: self.figures.start - 1..self.figures.end - 1,
+        };
+        let lines = |rows: &[Vec<String>]| {
+            let mut table =
+                inner.terminal_frame(&rows.iter().map(|row| row[1..].to_vec()).collect_vec());
+            table.set_constraints(
+                widths.iter().map(|&it| ColumnConstraint::Absolute(Width::Fixed(it as u16))),
+            );
+            table.trim_fmt()
+        };
+        let groups = self.rows.chunk_by(|_, next| next[0].is_empty());
+        let groups = groups.flat_map(|rows| [wrapped(&rows[0][0], " "), lines(rows)]);
+        [lines(std::slice::from_ref(&self.header))].into_iter().chain(groups).join("\n")
+    }
+
+    fn terminal_frame(&self, rows: &[Vec<String>]) -> comfy_table::Table {
         let mut table = comfy_table::Table::new();
         table.load_style(comfy_table::presets::NOTHING);
         table
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_width(TERMINAL_COLUMNS as u16);
-        let rows = self.rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect_vec());
-        table.set_header(&self.header).add_rows(rows);
+        table.add_rows(rows.iter().map(|row| row.iter().map(|cell| harmless(cell)).collect_vec()));
         for (index, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((1, 0));
+            column.set_padding((2, 0));
             if self.figures.contains(&index) {
-                column.set_padding((1, 1));
                 column.set_cell_alignment(CellAlignment::Right);
                 column.set_constraint(ColumnConstraint::ContentWidth);
             }
         }
-        table.trim_fmt()
+        table
     }
+}
+
+/// How a terminal's table refers to a flag.
+pub fn footnote(flag: Flag) -> String {
+    format!("[{}]", flag as u8 + 1)
 }
 
 /// Why rows are missing, with one sentence for those that are missing alike.

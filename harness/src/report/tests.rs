@@ -1,1 +1,121 @@
+//! Reports of made-up records.
 
+use std::time::Duration;
+
+use super::row::Grid;
+use crate::plan::{self, Site, settings::Settings};
+use crate::record::{
+    Build, FORMAT, Host, Launch, Manifest, Measured, Outcome, Record, Shape, Slice, Totals, Trial,
+};
+
+/// One launch of a second, at this many microseconds of server CPU for each echo.
+fn launch(number: u64, cost_us: f64, is_client_bound: bool) -> Launch {
+    let second = 1_000_000_000;
+    let echoes = (1e6 / if is_client_bound { 50.0 } else { cost_us }) as i64;
+    let server_cpu_ns = (echoes as f64 * cost_us * 1e3) as i64;
+    let mut totals = Totals { elapsed_ns: second, latency_ns: 100 * second, ..Totals::default() };
+    totals.server.cpu_ns = server_cpu_ns;
+    totals.client_cpu_ns = if is_client_bound { second } else { second / 2 };
+    let slice =
+        Slice { echoes, all_echoes: echoes, window_ns: second, server_cpu_ns, backlog_growth: 0 };
+    Launch { number, slices: vec![slice], totals, ..Launch::default() }
+}
+
+/// `costs_us` holds, for each cell, the launches of epoll-level and then of poll.
+fn record(costs_us: &[[[f64; 3]; 2]], is_client_bound: bool) -> Record {
+    let connections: Vec<_> =
+        (0..costs_us.len() as u32).map(|cell| 100 * 10_u64.pow(cell)).collect();
+    let file =
+        format!("backends = 'epoll-level,poll'\nactive = 100\nconnections = {connections:?}");
+    let settings: Settings = plan::file::parse(&file).unwrap();
+    let site = Site { hosts: vec![Host { cores: vec![0, 1], ..Host::default() }], server_ip: None };
+    let parts = plan::resolve(&plan::ad_hoc(&settings).unwrap(), &site, &[]).unwrap();
+    let outcome = |costs_us: &[f64; 3]| {
+        let launches = (0..).zip(costs_us).map(|(number, &us)| launch(number, us, is_client_bound));
+        let shape = Shape { server_processes: 1, server_cores: 1, ..Shape::default() };
+        let launches = launches.collect();
+        Outcome::Measured(Box::new(Measured { shape, launches, ..Measured::default() }))
+    };
+    let trial = |(cell, costs_us): (usize, &[[f64; 3]; 2])| {
+        let wall_ns = crate::process::nanos(Duration::from_secs(7));
+        (
+            (0, cell),
+            Trial { part: 0, cell, wall_ns, outcomes: costs_us.iter().map(outcome).collect() },
+        )
+    };
+    let (build, started) = (Build::current(), String::new());
+    Record {
+        manifest: Manifest { format: FORMAT, build, started, seed: 1, hosts: site.hosts, parts },
+        trials: costs_us.iter().enumerate().map(trial).collect(),
+        torn_bytes: 0,
+    }
+}
+
+#[track_caller]
+fn assert_found(record: &Record, words: &str) {
+    let findings = super::findings::of(&Grid::all(record).unwrap()[0]).join("\n");
+    assert!(findings.contains(words), "{findings}");
+}
+
+const CHEAP: [f64; 3] = [5.0, 5.05, 4.95];
+const DEAR: [f64; 3] = [10.0; 3];
+
+#[test]
+fn swapping_two_backends_swaps_the_sentence() {
+    assert_found(&record(&[[DEAR, CHEAP]], false), "poll is 2.00× (1.95–2.05) faster");
+    assert_found(&record(&[[CHEAP, DEAR]], false), "poll is 2.00× (1.95–2.05) slower");
+}
+
+#[test]
+fn a_difference_within_its_interval_is_unresolved() {
+    let noisy = record(&[[DEAR, [10.0, 14.0, 12.0]]], false);
+    assert_found(&noisy, "against epoll-level, the difference is unresolved for poll.");
+}
+
+#[test]
+fn a_client_bound_cell_is_judged_by_cpu() {
+    let tied = record(&[[CHEAP, DEAR]], true);
+    assert_found(&tied, "as the generator was the limit, poll is 2.00× (1.95–2.05) costlier");
+}
+
+#[test]
+fn a_crossing_is_placed_between_its_cells() {
+    let (below, above) = ([DEAR, CHEAP], [CHEAP, DEAR]);
+    let rising = record(&[below, below, above], false);
+    assert_found(&rising, "poll rises above that of epoll-level between 1k connections and 10k");
+    let falling = record(&[above, below, below], false);
+    assert_found(&falling, "poll falls below that of epoll-level between 100 connections and 1k");
+}
+
+#[test]
+fn a_comparison_ignores_drift_and_catches_a_changed_ratio() {
+    let folder = tempfile::tempdir().unwrap();
+    let regressions = |second| {
+        let (first, second) = (record(&[[CHEAP, DEAR]], false), record(&[second], false));
+        super::compare::write(&first, &second, Some(0.05), folder.path()).unwrap().regressions.len()
+    };
+    assert_eq!(regressions([CHEAP, DEAR].map(|costs| costs.map(|us| us * 1.5))), 0);
+    assert_eq!(regressions([CHEAP, [12.0; 3]]), 1);
+    assert_eq!(regressions([CHEAP, [8.0; 3]]), 0);
+}
+
+#[test]
+fn names_stay_text_in_every_file() {
+    let hostile = "=1+1 <script>&[a](b)|\u{1b}[2J";
+    let mut record = record(&[[CHEAP, DEAR], [CHEAP, DEAR]], false);
+    let part = &mut record.manifest.parts[0];
+    part.experiment = "../../up".into();
+    for text in [&mut part.contenders[1].label, &mut part.name, &mut part.question, &mut part.note]
+    {
+        *text = hostile.into();
+    }
+    record.trials.get_mut(&(0, 1)).unwrap().outcomes[1] = Outcome::Failed(hostile.into());
+    let folder = tempfile::tempdir().unwrap();
+    assert!(!super::write(&record, folder.path()).unwrap().contains('\u{1b}'));
+    let read = |name: &str| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    for name in ["report.html", "figures/up-1-1-script-a-b-2j-cpu.svg"] {
+        assert!(read(name).contains("script") && !read(name).contains("<script"), "{name}");
+    }
+    assert!(read("report.md").contains(r"| \=1+1 \<script\>\&\[a\](b)\| "));
+    assert!(read("summary.csv").contains(",'=1+1") && !read("summary.csv").contains(",=1+1"));
+}
