@@ -51,7 +51,7 @@ pub fn switch(criterion: &mut Criterion) {
                 &mut group,
                 id,
                 1,
-                &format!("--backends futex-threads --placement shared {ring}"),
+                &format!("--backends eventfd-threads --placement shared {ring}"),
             );
         }
     }

@@ -40,6 +40,14 @@ pub fn pin(cores: &[usize]) -> Result<()> {
     sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("cannot pin to {cores:?}"))
 }
 
+/// Sets the calling thread's scheduling policy to one without priorities.
+pub fn set_policy(policy: libc::c_int) -> Result<()> {
+    let priority: libc::c_int = 0;
+    // SAFETY: the kernel's `sched_param` is this one integer, which outlives the call.
+    let outcome = unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &priority) };
+    nix::errno::Errno::result(outcome).map(drop).context("cannot set the scheduling policy")
+}
+
 pub fn nanos(duration: Duration) -> i64 {
     duration.as_nanos() as i64
 }

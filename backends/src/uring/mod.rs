@@ -4,8 +4,8 @@
 //!   connection, and far below 1 with many.
 //! - **Cost:** the same work in the network stack as a reactor, behind fewer kernel entries.
 //! - **Pitfall:** a multishot receive keeps reading whether or not the replies leave, so one
-//!   client that never reads could take every buffer. Here a ring buffer is only ever lent to a
-//!   send that cannot wait; the rest is copied out, and the receive cancelled until it has left.
+//!   client that never reads could take every buffer. Here ring buffers are lent only to sends
+//!   that cannot wait; what does not fit is copied out, and the receive cancelled until it has left.
 
 mod buffers;
 mod proactor;

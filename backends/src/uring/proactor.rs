@@ -12,10 +12,8 @@ use super::IoUring;
 use super::buffers::{Buffers, GROUP};
 use super::queue::{Operation, Queue};
 use crate::readiness::slot;
-use crate::{ACCEPT_PAUSE, BUFFER_BYTES, Count, READS_PER_TURN, Service, SlowLane, Tally};
+use crate::{ACCEPT_PAUSE, Count, READS_PER_TURN, Service, SlowLane, Tally};
 
-/// A connection that has this much waiting behind its send stops receiving.
-const MOST_WAITING: usize = READS_PER_TURN * BUFFER_BYTES;
 static PAUSE: Timespec = Timespec::new().nsec(ACCEPT_PAUSE.subsec_nanos());
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,16 +26,21 @@ enum Receive {
     Finished,
 }
 
+/// A ring buffer, and how much it holds.
+type Filled = (u16, usize);
+
 enum Send {
     Idle,
     /// Straight from a ring buffer, and failing rather than waiting for room.
     Lent {
-        buffer: u16,
-        length: usize,
+        sending: Filled,
+        behind: VecDeque<Filled>,
     },
+    /// The socket filled up, so this send may wait for ever and must hold no ring buffer.
     Copied {
-        bytes: Vec<u8>,
+        sending: Vec<u8>,
         from: usize,
+        behind: Vec<u8>,
     },
     Failed,
 }
@@ -46,7 +49,6 @@ struct Connection {
     _socket: OwnedFd,
     receive: Receive,
     send: Send,
-    waiting: Vec<u8>,
 }
 
 struct Proactor {
@@ -123,7 +125,6 @@ impl Proactor {
                 _socket: unsafe { OwnedFd::from_raw_fd(result) },
                 receive: Receive::Paused,
                 send: Send::Idle,
-                waiting: Vec::new(),
             });
             self.advance(result);
         }
@@ -145,16 +146,19 @@ impl Proactor {
             let length = result.max(0) as usize;
             self.buffers.note_taken();
             self.tally.add(Count::Bytes, length as u64);
-            let bytes = self.buffers.filled(buffer, length);
-            if length > 0 && matches!(connection.send, Send::Idle) {
-                connection.send = Send::Lent { buffer, length };
-                // SAFETY: the buffer is recycled only when this send completes.
-                unsafe { send(&mut self.queue, fd, bytes, libc::MSG_DONTWAIT) };
-            } else {
-                if !matches!(connection.send, Send::Failed) {
-                    connection.waiting.extend_from_slice(bytes);
+            match &mut connection.send {
+                Send::Idle if length > 0 => {
+                    let behind = VecDeque::new();
+                    connection.send =
+                        lend(&mut self.queue, &self.buffers, fd, (buffer, length), behind);
                 }
-                self.buffers.recycle(buffer);
+                Send::Lent { behind, .. } if length > 0 => behind.push_back((buffer, length)),
+                send => {
+                    if let Send::Copied { behind, .. } = send {
+                        behind.extend_from_slice(self.buffers.filled(buffer, length));
+                    }
+                    self.buffers.recycle(buffer);
+                }
             }
         }
         // A multishot can end at any completion, even one with data.
@@ -174,25 +178,29 @@ impl Proactor {
     fn sent(&mut self, fd: RawFd, result: i32) {
         let Some(connection) = &mut self.connections[fd as usize] else { return };
         let sent = result.max(0) as usize;
-        let (mut bytes, mut from) = match mem::replace(&mut connection.send, Send::Idle) {
-            Send::Lent { buffer, length } => {
-                let tail = self.buffers.filled(buffer, length)[sent..].to_vec();
-                self.buffers.recycle(buffer);
-                (tail, 0)
+        let (queue, buffers) = (&mut self.queue, &mut self.buffers);
+        let failed = result < 0 && result != -libc::EAGAIN;
+        connection.send = match mem::replace(&mut connection.send, Send::Idle) {
+            Send::Lent { sending: (buffer, length), mut behind } if sent == length => {
+                buffers.recycle(buffer);
+                behind.pop_front().map_or(Send::Idle, |next| lend(queue, buffers, fd, next, behind))
             }
-            Send::Copied { bytes, from } => (bytes, from + sent),
+            Send::Lent { sending, behind } => {
+                let mut bytes = Vec::new();
+                for (buffer, length) in [sending].into_iter().chain(behind) {
+                    bytes.extend_from_slice(buffers.filled(buffer, length));
+                    buffers.recycle(buffer);
+                }
+                if failed { Send::Failed } else { send_copy(queue, fd, bytes, sent, Vec::new()) }
+            }
+            Send::Copied { .. } if failed => Send::Failed,
+            Send::Copied { sending, from, behind } if from + sent < sending.len() => {
+                send_copy(queue, fd, sending, from + sent, behind)
+            }
+            Send::Copied { behind, .. } if behind.is_empty() => Send::Idle,
+            Send::Copied { behind, .. } => send_copy(queue, fd, behind, 0, Vec::new()),
             Send::Idle | Send::Failed => unreachable!("a send completed that was never queued"),
         };
-        if from == bytes.len() {
-            (bytes, from) = (mem::take(&mut connection.waiting), 0);
-        }
-        if result < 0 && result != -libc::EAGAIN {
-            connection.send = Send::Failed;
-        } else if from < bytes.len() {
-            // SAFETY: the vector's heap memory is kept, unchanged, until this send completes.
-            unsafe { send(&mut self.queue, fd, &bytes[from..], 0) };
-            connection.send = Send::Copied { bytes, from };
-        }
         self.advance(fd);
     }
 
@@ -200,8 +208,11 @@ impl Proactor {
     fn advance(&mut self, fd: RawFd) {
         let entry = &mut self.connections[fd as usize];
         let Some(connection) = entry else { return };
-        let wants_input =
-            connection.waiting.len() < MOST_WAITING && !matches!(connection.send, Send::Failed);
+        let wants_input = match &connection.send {
+            Send::Idle => true,
+            Send::Lent { behind, .. } => behind.len() < READS_PER_TURN,
+            Send::Copied { .. } | Send::Failed => false,
+        };
         match (connection.receive, &connection.send) {
             (Receive::Finished, Send::Idle)
             | (Receive::Finished | Receive::Paused, Send::Failed) => {
@@ -237,6 +248,24 @@ impl Proactor {
         }
         Self::push(&mut self.queue, Operation::Ignored, -1, opcode::Nop::new().build());
     }
+}
+
+fn lend(
+    queue: &mut Queue,
+    buffers: &Buffers,
+    fd: RawFd,
+    sending: Filled,
+    behind: VecDeque<Filled>,
+) -> Send {
+    // SAFETY: the buffer is recycled only when this send completes.
+    unsafe { send(queue, fd, buffers.filled(sending.0, sending.1), libc::MSG_DONTWAIT) };
+    Send::Lent { sending, behind }
+}
+
+fn send_copy(queue: &mut Queue, fd: RawFd, sending: Vec<u8>, from: usize, behind: Vec<u8>) -> Send {
+    // SAFETY: the vector's heap memory is kept, unchanged, until this send completes.
+    unsafe { send(queue, fd, &sending[from..], 0) };
+    Send::Copied { sending, from, behind }
 }
 
 /// # Safety

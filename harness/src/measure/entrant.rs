@@ -22,7 +22,7 @@ use crate::record::{
 pub const LEAST_TO_WEIGH: u64 = 1000;
 
 pub struct Entrant<'a> {
-    kind: &'a Kind,
+    pub kind: &'a Kind,
     cell: &'a Cell,
     fit: Fit,
     timeout: Duration,
@@ -276,7 +276,9 @@ impl<'a> Entrant<'a> {
         // Loopback counts each segment on its way out and again on its way in.
         totals.tcp_segments = host.segments_out + if one_host { 0 } else { host.segments_in };
         totals.outside_ns = host.user_ns + host.system_ns + host.interrupt_ns - own.cpu_ns;
-        totals.foreign_ns = host.user_ns - own.user_ns + host.steal_ns;
+        // Both are lower bounds: network work is interrupt time, and is in our own CPU time too.
+        let beyond_all = host.user_ns + host.system_ns - own.cpu_ns;
+        totals.foreign_ns = beyond_all.max(host.user_ns - own.user_ns) + host.steal_ns;
         Ok((slice, totals))
     }
 

@@ -65,7 +65,7 @@ impl Heat<'_> {
         };
         self.each(|entrant, hosts, index| {
             let started = Instant::now();
-            let (slice, totals) = entrant.slice(hosts, pacing::warm_up(cell))?;
+            let (slice, totals) = entrant.slice(hosts, pacing::warm_up(cell, entrant.kind))?;
             let elapsed = Duration::from_nanos(totals.elapsed_ns as u64);
             let sweep = elapsed.mul_f64(sweep as f64 / slice.all_echoes.max(1) as f64);
             timings.insert(
@@ -84,7 +84,8 @@ impl Heat<'_> {
             overhead: slowest.overhead.max(timing.overhead),
         });
         let phases = |(&index, entrant): (&usize, &Entrant)| {
-            (index, pacing::phases(cell, self.effort, timings[&index], slowest, entrant.senders()))
+            let (kind, own) = (entrant.kind, timings[&index]);
+            (index, pacing::phases(cell, self.effort, kind, own, slowest, entrant.senders()))
         };
         Ok(self.entrants.iter().map(phases).collect())
     }

@@ -131,7 +131,8 @@ pub fn resolve(drafts: &[Draft], site: &Site, common_flags: &[String]) -> Result
 /// A guess at a cell's wall time.
 pub fn expected(part: &Part, cell: &Cell, site: &Site) -> Duration {
     let fitting = part.contenders.iter().filter(|it| capacity::fit(&it.kind, cell, site).is_ok());
-    pacing::expected(cell, &part.effort).saturating_mul(fitting.count() as u32)
+    let each = fitting.map(|it| pacing::expected(cell, &part.effort, &it.kind));
+    each.fold(Duration::ZERO, Duration::saturating_add)
 }
 
 impl Draft {

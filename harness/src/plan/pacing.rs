@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::load::Phases;
-use crate::record::{Cell, Effort, Workload};
+use crate::record::{Cell, Effort, Kind, Workload};
 
 /// Short enough that the machine's speed is the same for all the slices of a round.
 const CLOSED_WINDOW: Duration = Duration::from_millis(10);
@@ -11,6 +11,11 @@ const CLOSED_WINDOW: Duration = Duration::from_millis(10);
 const OPEN_WINDOW: Duration = Duration::from_millis(250);
 /// Long beside the skew between generators that start on separate messages.
 const JOINT_WINDOW: Duration = Duration::from_millis(50);
+/// Another program may compile as it runs: Node.js starts four times as costly as it goes on.
+const EXTERNAL_WARM_UP: Duration = Duration::from_millis(500);
+/// Many stacks, or a large program, take a while to win the caches back: in slices of 10 ms,
+/// 100 threads look a tenth slower than they are.
+const BULKY_SLICE: Duration = Duration::from_millis(40);
 const LEAST_SWEEPS: u32 = 2;
 /// Enough that ramp and drain are a small part of a slice's CPU time.
 const SWEEPS: u32 = 8;
@@ -53,13 +58,21 @@ fn least_window(cell: &Cell, effort: &Effort) -> Duration {
     effort.slice.unwrap_or(usual).max(stall * 2)
 }
 
+/// What a contender needs before each window to have its caches warm.
+fn rewarming(kind: &Kind, window: Duration) -> Duration {
+    let is_bulky =
+        matches!(kind, Kind::External(_) | Kind::Backend { thread_per_connection: true, .. });
+    if is_bulky { BULKY_SLICE.saturating_sub(window) } else { Duration::ZERO }
+}
+
 /// An unrecorded slice that warms a contender and times its sweep.
-pub fn warm_up(cell: &Cell) -> Phases {
+pub fn warm_up(cell: &Cell, kind: &Kind) -> Phases {
+    let window = if let Kind::External(_) = kind { EXTERNAL_WARM_UP } else { CLOSED_WINDOW / 4 };
     let ramp = if cell.rate_per_s().is_some() { OPEN_WINDOW / 10 } else { Duration::ZERO };
     match cell.slow() {
         // No window, so no slow request.
         Some(_) => Phases { ramp, ..Phases::default() },
-        None => Phases { ramp, window: CLOSED_WINDOW / 4, sweeps: 1, ..Phases::default() },
+        None => Phases { ramp, window, sweeps: 1, ..Phases::default() },
     }
 }
 
@@ -76,6 +89,7 @@ pub struct Timing {
 pub fn phases(
     cell: &Cell,
     effort: &Effort,
+    kind: &Kind,
     own: Timing,
     slowest: Timing,
     senders: usize,
@@ -86,7 +100,7 @@ pub fn phases(
     let wanted = (slowest.sweep * sweeps).max(slowest.overhead * 5);
     let mut window = least_window(cell, effort).max(wanted.min(budget));
     if senders == 1 {
-        let ramp = (window / 20).min(OPEN_WINDOW / 10);
+        let ramp = (window / 20).min(OPEN_WINDOW / 10).max(rewarming(kind, window));
         return Phases { ramp, window, tail: Duration::ZERO, sweeps: LEAST_SWEEPS.into() };
     }
     window = window.max(JOINT_WINDOW).max(own.sweep * 2 * LEAST_SWEEPS);
@@ -95,12 +109,12 @@ pub fn phases(
 }
 
 /// A guess at one contender's wall time in a cell, from typical costs.
-pub fn expected(cell: &Cell, effort: &Effort) -> Duration {
+pub fn expected(cell: &Cell, effort: &Effort, kind: &Kind) -> Duration {
     let micros = |count: u64| Duration::from_micros(count);
     let (set_up, sweep) = match &cell.workload {
         Workload::Echo(traffic) => {
             let echoes = traffic.active * traffic.depth * u64::from(traffic.rate_per_s.is_none());
-            (micros(45 * traffic.connections), micros(echoes * (7 + traffic.size_bytes / 1500)))
+            (micros(70 * traffic.connections), micros(echoes * (7 + traffic.size_bytes / 1500)))
         }
         Workload::Ring(ring) => {
             let touching = ring.tasks * ring.working_set_bytes / 2000;
@@ -109,6 +123,8 @@ pub fn expected(cell: &Cell, effort: &Effort) -> Duration {
     };
     let launches = launches(cell, effort) as u32;
     let slice = least_window(cell, effort).max(sweep.saturating_mul(LEAST_SWEEPS + 2));
-    let launch = set_up + micros(10_000) + sweep * 3 + slice.max(effort.time / launches) * 11 / 10;
+    let warming = micros(10_000) + warm_up(cell, kind).window + sweep * 3;
+    let stretch = 1.1 + rewarming(kind, slice).div_duration_f64(slice);
+    let launch = set_up + warming + slice.max(effort.time / launches).mul_f64(stretch);
     launch.saturating_mul(launches)
 }

@@ -141,7 +141,7 @@ fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
     let wall_ns: i64 = record.trials.values().map(|trial| trial.wall_ns).sum();
     let sliced_ns: i64 = rows().map(|row| row.totals.elapsed_ns).sum();
     let versions = rows()
-        .filter_map(|row| Some(format!("{} {}", row.label(), row.measured()?.version.as_ref()?)));
+        .filter_map(|row| Some(format!("{}: {}", row.label(), row.measured()?.version.as_ref()?)));
     let versions = versions.unique().join("; ");
     let paragraphs = [
         "In each launch, all of a cell's contenders run as fresh, pinned processes and take turns in \

@@ -276,13 +276,23 @@ fn highest_rates(grid: &Grid) -> Vec<String> {
         };
         let groups = (0..grid.part.contenders.len()).filter_map(highest).into_group_map();
         let clauses = groups.into_iter().sorted().rev().map(|((rate, open_ended), labels)| {
-            let rate = rate
-                .map_or("none of those tried".into(), |it| units::exact_count(it as f64) + "/s");
+            let rate = rate.map_or("not shown".into(), |it| units::exact_count(it as f64) + "/s");
             format!("{}{rate} for {}", if open_ended { "at least " } else { "" }, listed(labels))
         });
         let (target, sweep) = (units::micros(target_us), within(sweep));
+        let is_erratic = (0..grid.part.contenders.len()).any(|index| {
+            let known = cells.iter().map(|&cell| &grid.cells[cell][index]);
+            let met = known.filter(|row| Metric::P99.of(row).is_some()).map(meets);
+            met.tuple_windows().any(|(lower, higher)| higher && !lower)
+        });
+        let caveat = match is_erratic {
+            true => {
+                " Some missed it at a lower rate too, so noise decides the tail: this is no ranking."
+            }
+            false => "",
+        };
         Some(format!(
-            "The highest rate with p99 under {target}{sweep} is {}",
+            "The highest rate with p99 under {target}{sweep} is {}{caveat}",
             sentence(clauses.collect())?
         ))
     };

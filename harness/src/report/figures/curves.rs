@@ -29,19 +29,30 @@ impl Drafter<'_> {
         values.extend(target_us);
         let is_count = metric.unit() == Unit::Plain;
         let y = Scale::fitting(title, metric.unit(), !is_count, &values);
-        let places =
-            (0..grid.cells.len()).map(|cell| grid.layout.place(cell)).sorted_by(f64::total_cmp);
+        // One step past the last value is room enough to mark where the curves stop.
+        let drawn = |(_, cells): (String, Vec<usize>)| {
+            let has_value =
+                |&cell: &usize| grid.cells[cell].iter().any(|row| row.measured().is_some());
+            let last = cells.iter().rposition(has_value).unwrap_or(0);
+            cells.into_iter().take(last + 2)
+        };
+        let cells = grid.sweeps().into_iter().flat_map(drawn);
+        let places = cells.map(|cell| grid.layout.place(cell)).sorted_by(f64::total_cmp);
         let x = Scale::through(
             axis_title(axis),
             places.dedup().map(|it| (it, tick(axis, it))).collect(),
         );
 
+        let is_alone = self.legend(metric).len() == 1;
         let panel = |(title, cells): (String, Vec<usize>)| {
             let mut marks = self.guides(axis, &cells, &x);
             marks.extend(target_us.map(|y| Mark::Level { y, label: "target".into() }));
             let mut markers = Vec::new();
             for (index, contender) in grid.part.contenders.iter().enumerate() {
-                let (style, nudge) = (self.styles.get(&contender.label), self.nudge(index));
+                let (style, nudge) = (
+                    self.styles.get(&contender.label),
+                    if is_alone { 0.0 } else { self.nudge(index) },
+                );
                 let mut points: Vec<(f64, f64)> = Vec::new();
                 for &cell in &cells {
                     let (row, x) = (&grid.cells[cell][index], grid.layout.place(cell));

@@ -13,8 +13,8 @@ use itertools::Itertools;
 use resvg::{tiny_skia, usvg};
 
 use super::metric::Metric;
-use super::row::Grid;
-use super::table::gaps;
+use super::row::{Grid, Row};
+use super::table::first_gaps;
 use crate::analysis::flags::Flag;
 use crate::analysis::stats::Estimate;
 use crate::record::{Axis, Figure};
@@ -84,7 +84,13 @@ impl Drafter<'_> {
             }
             Figure::Syscalls => {
                 let layers = [WaitCalls, RecvCalls, SendCalls, ControlCalls, OpenCloseCalls];
-                let note = "A library's calls cannot all be seen, so they are unknown.";
+                let is_unseen = |row: &Row| row.measured().is_some() && Syscalls.of(row).is_none();
+                let note = match self.grid.rows().any(is_unseen) {
+                    true => {
+                        "Unknown: it makes calls that cannot be seen, in a library or to start a thread."
+                    }
+                    false => "",
+                };
                 let cells = self.grid.key_cells().into_iter().take(4).collect_vec();
                 return self.stacked(
                     "Syscalls per echo, by kind",
@@ -151,10 +157,14 @@ impl Drafter<'_> {
         };
         let has_mark =
             |wanted: fn(&Mark) -> bool| panels.iter().flat_map(|panel| &panel.marks).any(wanted);
-        let mut notes = Vec::new();
-        if has_mark(|mark| matches!(mark, Mark::Whisker { .. })) {
-            notes.push("Whiskers are 95% intervals over launches.".to_owned());
-        }
+        let reading = [
+            (
+                has_mark(|mark| matches!(mark, Mark::Whisker { .. })),
+                "Whiskers are 95% intervals over launches.",
+            ),
+            (legend.len() > 1, "Markers are spread sideways so that none hides another."),
+        ];
+        let mut notes = vec![reading.iter().filter(|it| it.0).map(|it| it.1).join(" ")];
         let bears_on = |flag: &Flag| match flag {
             Flag::ClientBound => !matches!(
                 metric,
@@ -167,13 +177,10 @@ impl Drafter<'_> {
         {
             let count = shown().filter(|row| row.has(flag)).count();
             let meaning = flag.advice().split_inclusive(". ").next().unwrap_or_default();
-            notes.push(format!(
-                "{count} of {} points are flagged {flag}. {meaning}",
-                shown().count()
-            ));
+            notes.push(format!("Flagged {flag}: {count} of {} points. {meaning}", shown().count()));
         }
         let cross = if has_mark(|mark| matches!(mark, Mark::Stop { .. })) { "× " } else { "" };
-        let gaps = gaps(grid);
+        let gaps = first_gaps(grid);
         notes.extend(gaps.iter().take(MOST_GAPS_NOTED).map(|gap| format!("{cross}{gap}")));
         if gaps.len() > MOST_GAPS_NOTED {
             notes.push(format!(

@@ -159,7 +159,7 @@ impl Panel {
     fn height(&self, plot_height: i32) -> i32 {
         let rows = self.row_values.len() as i32;
         (if rows > 0 { rows * ROW + 8 } else { plot_height })
-            + if self.title.is_empty() { 110 } else { 150 }
+            + if self.title.is_empty() { 122 } else { 162 }
     }
 
     /// `sides` is the room for labels on the left and right, equal in all of a sheet's panels.
@@ -171,7 +171,7 @@ impl Panel {
         area.draw_text(&legible(&self.title), &font(title_size, INK, true), (left - overhang, 14))?;
         let mut chart = ChartBuilder::on(area)
             .margin_top(if self.title.is_empty() { 14 } else { 54 })
-            .margin_bottom(10)
+            .margin_bottom(22)
             .margin_right(right + 30)
             .x_label_area_size(86)
             .y_label_area_size(left)
@@ -221,9 +221,13 @@ impl Panel {
                         (colour(style).stroke_width(2), [pixel(&from, nudge), pixel(&to, nudge)]);
                     let (dx, dy) = if from.0 == to.0 { (5, 0) } else { (0, 7) };
                     line(ends.into(), pen)?;
-                    ends.iter().try_for_each(|(x, y)| {
-                        line(vec![(x - dx, y - dy), (x + dx, y + dy)], pen)
-                    })?;
+                    // An end that runs off the plot gets no cap.
+                    let is_inside = |scale: &Scale, it| (0.0..=1.0).contains(&scale.fraction(it));
+                    for ((x, y), end) in ends.into_iter().zip([from, to]) {
+                        if is_inside(&self.x, end.0) && is_inside(&self.y, end.1) {
+                            line(vec![(x - dx, y - dy), (x + dx, y + dy)], pen)?;
+                        }
+                    }
                 }
                 Mark::Stop { at, style, nudge } => {
                     root.draw(&Cross::new(pixel(&at, nudge), 9, colour(style).stroke_width(4)))?;
@@ -242,8 +246,8 @@ impl Panel {
                 }
                 Mark::Level { y, ref label } => {
                     guide((self.x.low, y), (self.x.high, y))?;
-                    let (x, y) = pixel(&(self.x.low, y), 0.0);
-                    root.draw_text(label, &caption(HPos::Left), (x + 8, y - 16))?;
+                    let (x, y) = pixel(&(self.x.high, y), 0.0);
+                    root.draw_text(label, &caption(HPos::Right), (x - 8, y + 18))?;
                 }
             }
         }
@@ -289,7 +293,12 @@ impl Sheet {
         let heights = self.panels.chunks(columns).map(tallest).collect_vec();
         let (title, subtitle) =
             (wrapped(&self.title, room, 36), wrapped(&self.subtitle, room, TEXT));
-        let notes = self.notes.iter().flat_map(|note| wrapped(note, room, TEXT - 3)).collect_vec();
+        // Running text is narrower than labels are.
+        let notes = self
+            .notes
+            .iter()
+            .flat_map(|note| wrapped(note, room * 11 / 10, TEXT - 3))
+            .collect_vec();
         let legend = self.legend_places();
         let legend_lines = legend.last().map_or(0, |place| place.1 + 1);
         let head =
