@@ -7,84 +7,67 @@ use strum::{Display, EnumString, VariantNames};
 
 use crate::Info;
 
-/// How a server spreads its work over threads.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Display,
-    EnumString,
-    VariantNames,
-    Serialize,
-    Deserialize,
-)]
-#[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "kebab-case")]
-pub enum Topology {
-    /// One loop, however many cores there are.
-    #[default]
-    Single,
-    /// A loop and a `SO_REUSEPORT` listener per worker; the kernel deals out connections.
-    Reuseport,
-    /// A loop per worker on one listener; a new connection wakes them all.
-    SharedListener,
-    /// As `SharedListener`, with `EPOLLEXCLUSIVE`, so that it need not wake them all.
-    Exclusive,
-    /// All workers wait on one epoll set, and any of them may serve any connection.
-    SharedSet,
+/// Declares an enum with a default, which is written in kebab case.
+macro_rules! choice {
+    ($declaration:item) => {
+        #[derive(
+            Clone,
+            Copy,
+            Debug,
+            Default,
+            PartialEq,
+            Eq,
+            Display,
+            EnumString,
+            VariantNames,
+            Serialize,
+            Deserialize,
+        )]
+        #[strum(serialize_all = "kebab-case")]
+        #[serde(rename_all = "kebab-case")]
+        $declaration
+    };
 }
 
-/// Where a loop does the work of a slow request.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Display,
-    EnumString,
-    VariantNames,
-    Serialize,
-    Deserialize,
-)]
-#[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "kebab-case")]
-pub enum SlowPolicy {
-    /// At once, on the thread that read it.
-    #[default]
-    Inline,
-    /// Half a millisecond at a time, between turns.
-    Chunks,
-    /// On one of four pool threads, which wakes the loop through an eventfd.
-    Pool,
+choice! {
+    /// How a server spreads its work over threads.
+    pub enum Topology {
+        /// One loop, however many cores there are.
+        #[default]
+        Single,
+        /// A loop and a `SO_REUSEPORT` listener per worker; the kernel deals out connections.
+        Reuseport,
+        /// A loop per worker on one listener; a new connection wakes them all.
+        SharedListener,
+        /// As `SharedListener`, with `EPOLLEXCLUSIVE`, so that it need not wake them all.
+        Exclusive,
+        /// All workers wait on one epoll set, and any of them may serve any connection.
+        SharedSet,
+    }
 }
 
-/// What a slow request spends its time on.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Display,
-    EnumString,
-    VariantNames,
-    Serialize,
-    Deserialize,
-)]
-#[strum(serialize_all = "kebab-case")]
-#[serde(rename_all = "kebab-case")]
-pub enum Work {
-    /// Computing.
-    #[default]
-    Cpu,
-    /// Sleeping in the kernel, as a disk read or a DNS look-up does.
-    Blocking,
+choice! {
+    /// Where a loop does the work of a slow request.
+    pub enum SlowPolicy {
+        /// At once, on the thread that read it.
+        #[default]
+        Inline,
+        /// Half a millisecond at a time, between turns.
+        Chunks,
+        /// On one of four pool threads, which wakes the loop through an eventfd.
+        Pool,
+    }
+}
+
+choice! {
+    /// What a slow request spends its time on.
+    pub enum Work {
+        /// Computing.
+        #[default]
+        Cpu,
+        /// Sleeping in the kernel, as a disk read or a DNS look-up does.
+        Blocking,
+    }
 }
 
 /// The price of each request on a server's second listener.

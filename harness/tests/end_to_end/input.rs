@@ -1,0 +1,134 @@
+//! Flags and experiment files, as people type and save them.
+
+use std::net::TcpListener;
+
+use muxbench::backends::REGISTRY;
+
+use crate::support::Sandbox;
+
+pub fn all() -> Vec<libtest_mimic::Trial> {
+    crate::trials![
+        a_mistake_gets_one_line_that_names_it,
+        a_taken_or_dead_port_is_named,
+        files_plan_the_same_however_they_are_saved,
+        a_mistake_in_a_file_gives_its_line,
+        every_built_in_plans_the_same_from_its_printed_text,
+        serve_binds_loopback_and_load_drives_it,
+        the_doctor_knows_each_backend,
+        a_closed_pipe_is_no_error,
+    ]
+}
+
+fn a_mistake_gets_one_line_that_names_it() {
+    let hundreds = (1..=200).map(|count| count.to_string()).collect::<Vec<_>>().join(",");
+    let huge = format!("run --connections {hundreds} --size {hundreds} --depth {hundreds}");
+    for (arguments, words) in [
+        ("run --backends epol-edge", "epoll-edge"),
+        ("run bussy", "busy"),
+        ("serve pol", "poll"),
+        ("run --connections 10 --active 11", "11 active is more than the 10 open"),
+        ("run --connections 0", "--connections"),
+        ("run --size 0", "--size"),
+        ("run --size 900GiB", "--size"),
+        ("run --time 0s", "--time"),
+        ("run --backends epoll-level:shared-set --workers 2", "cannot share one set"),
+        ("run --backends poll:pool", "no slow cost"),
+        ("run --backends poll,pipe-threads", "cannot be compared"),
+        ("run --external mine=server", "{port}"),
+        ("run --server-host box", "--server-address"),
+        ("run full --time 10h", "days"),
+        (&huge, "more than 10000 cells"),
+    ] {
+        let sandbox = Sandbox::new();
+        let ended = sandbox.run(arguments).with(2).saying(words);
+        assert_eq!((ended.stderr.lines().count(), &*ended.stdout), (1, ""), "{}", ended.stderr);
+        assert!(!sandbox.path("results").exists());
+    }
+}
+
+fn a_taken_or_dead_port_is_named() {
+    let (sandbox, taken) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = taken.local_addr().unwrap().to_string();
+    sandbox
+        .run(&format!("serve poll --listen {address}"))
+        .with(1)
+        .saying(&address)
+        .saying("in use");
+    // Bound and never listening, so that nothing else can take the port.
+    let dead = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    dead.bind(&"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap().into()).unwrap();
+    let address = dead.local_addr().unwrap().as_socket().unwrap().to_string();
+    sandbox.run(&format!("load {address}")).with(1).saying(&address).saying("refused");
+}
+
+fn plan_of(file: impl AsRef<[u8]>) -> crate::support::Ended {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine.toml", file);
+    sandbox.run("run mine.toml --dry-run")
+}
+
+fn files_plan_the_same_however_they_are_saved() {
+    let clean =
+        "backends = [\"epoll-level\", \"poll\"]\nconnections = [10, 10000]\ntime = \"2s\"\n";
+    let expected = plan_of(clean).with(0).stdout;
+    assert!(expected.contains("10k"), "{expected}");
+    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let typed = [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        clean.replace("10000", "10k"),
+        clean.replace("10000", "\"10K\""),
+        clean.replace("10000", "10_000"),
+        clean.replace("epoll-level", "EPOLL_LEVEL"),
+        clean.replace('"', "").replace("time", "Time"),
+    ];
+    for file in typed.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(plan_of(&file).with(0).stdout, expected, "{}", String::from_utf8_lossy(&file));
+    }
+}
+
+fn a_mistake_in_a_file_gives_its_line() {
+    plan_of("size = 8\n\nconections = 5").with(2).saying("line 3").saying("connections");
+    plan_of("size = 8\nbackends = ['pol']").with(2).saying("line 2").saying("poll");
+    plan_of("#".repeat(300_000)).with(2).saying("limit");
+}
+
+fn every_built_in_plans_the_same_from_its_printed_text() {
+    let sandbox = Sandbox::new();
+    let list = sandbox.run("list --json").with(0).json();
+    assert_eq!(list["backends"].as_array().unwrap().len(), REGISTRY.len());
+    for experiment in list["experiments"].as_array().unwrap() {
+        let name = experiment["name"].as_str().unwrap();
+        sandbox.write(&format!("{name}.toml"), sandbox.run(&format!("show {name}")).with(0).stdout);
+        // A skip's reason may hold the memory that is free at that moment.
+        let plan = |name: &str| {
+            let plan = sandbox.run(&format!("run {name} --dry-run")).with(0).stdout;
+            plan.lines().next().unwrap().to_owned()
+        };
+        assert_eq!(plan(name), plan(&format!("{name}.toml")));
+    }
+}
+
+fn serve_binds_loopback_and_load_drives_it() {
+    let sandbox = Sandbox::new();
+    for (listen, start) in [("", "127.0.0.1:"), ("--listen unix:socket", "unix:")] {
+        let (_server, address) = sandbox.serve(&format!("epoll-edge {listen}"));
+        assert!(address.starts_with(start), "{address}");
+        let flags = "--connections 1 --size 1500 --depth 8 --duration 300ms --json";
+        let result = sandbox.run(&format!("load {address} {flags}")).with(0).json();
+        // With Nagle's algorithm, a pipelined write would wait 40 ms for a delayed ACK.
+        assert!(result["p90_us"].as_f64().unwrap() < 39e3 && result["unanswered"] == 0, "{result}");
+    }
+}
+
+fn the_doctor_knows_each_backend() {
+    let findings = Sandbox::new().run_after("ulimit -n 777", "doctor --json").with(0);
+    assert!(findings.json().is_object() && findings.stdout.contains("777"));
+    assert!(REGISTRY.iter().all(|backend| findings.stdout.contains(backend.info().name)));
+}
+
+fn a_closed_pipe_is_no_error() {
+    let (sandbox, (_, writer)) = (Sandbox::new(), std::io::pipe().unwrap());
+    let output = sandbox.command("", "list").stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}

@@ -1,0 +1,102 @@
+//! An echo server with one fault, for 64-byte messages.
+
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+pub const PAUSE: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+pub enum Fault {
+    None,
+    /// These three spoil the third reply on a connection.
+    Alters,
+    Pads,
+    Cuts,
+    Trickles,
+    /// These three happen at the 200th message.
+    Dies,
+    GoesSilent,
+    Pauses,
+    AcceptsFive,
+    /// These two touch only the first connection that echoes.
+    StallsOne,
+    StallsOneForAWhile,
+    IsSluggish,
+    BurnsCpu,
+}
+
+/// When each message arrived.
+pub type Log = Arc<Mutex<Vec<Instant>>>;
+
+fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let mut is_first = false;
+    for turn in 0.. {
+        let mut reply = vec![0; 64];
+        client.read_exact(&mut reply)?;
+        let mut arrivals = log.lock().unwrap();
+        arrivals.push(Instant::now());
+        let total = arrivals.len();
+        if fault == Fault::Pauses && total == 200 {
+            sleep(PAUSE);
+        }
+        drop(arrivals);
+        is_first |= total == 1;
+        match fault {
+            Fault::Alters if turn == 2 => reply[10] ^= 1,
+            Fault::Pads if turn == 2 => reply.push(0),
+            Fault::Cuts if turn == 2 => reply.truncate(60),
+            Fault::Dies if total == 200 => std::process::exit(3),
+            Fault::GoesSilent if total >= 200 => continue,
+            Fault::StallsOne if is_first && turn >= 2 => continue,
+            Fault::StallsOneForAWhile if is_first && turn == 2 => sleep(PAUSE * 3),
+            Fault::IsSluggish => sleep(Duration::from_millis(2)),
+            Fault::BurnsCpu => {
+                let spent =
+                    || nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
+                let until = spent()? + Duration::from_millis(1);
+                while spent()? < until {}
+            }
+            _ => {}
+        }
+        let piece = if fault == Fault::Trickles { 1 } else { reply.len() };
+        reply.chunks(piece).try_for_each(|piece| client.write_all(piece))?;
+    }
+    Ok(())
+}
+
+fn serve(fault: Fault, listener: &TcpListener, log: &Log) -> ! {
+    let most = if fault == Fault::AcceptsFive { 5 } else { usize::MAX };
+    for client in listener.incoming().flatten().take(most) {
+        let log = log.clone();
+        thread::spawn(move || converse(fault, client, &log));
+    }
+    loop {
+        thread::park();
+    }
+}
+
+/// On a thread of this process. Returns its address.
+pub fn start(fault: Fault) -> (String, Log) {
+    let (listener, log) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::default());
+    let started = (listener.local_addr().unwrap().to_string(), log.clone());
+    thread::spawn(move || serve(fault, &listener, &log));
+    started
+}
+
+/// The command that runs it in a process of its own.
+pub fn command(fault: Fault) -> String {
+    format!("{} misbehave {fault:?} {{port}}", std::env::current_exe().unwrap().display())
+}
+
+pub fn serve_if_asked() {
+    if let [_, verb, fault, port] = &std::env::args().collect::<Vec<_>>()[..]
+        && verb == "misbehave"
+    {
+        let listener = TcpListener::bind(format!("127.0.0.1:{port}")).unwrap();
+        serve(fault.parse().unwrap(), &listener, &Log::default());
+    }
+}

@@ -1,0 +1,167 @@
+//! Runs the program in a folder of its own, and reads what it leaves.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+pub const MUXBENCH: &str = env!("CARGO_BIN_EXE_muxbench");
+/// The least effort that gives intervals, into the folder `run`.
+pub const BRIEFLY: &str = "--time 40ms --launches 2 --figures cpu --out run";
+/// In the environment of every process that a sandbox starts, and so of their children.
+const MARK: &str = "MUXBENCH_TEST_SANDBOX";
+
+pub type Row = HashMap<String, String>;
+
+pub struct Sandbox(tempfile::TempDir);
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn with(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn saying(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "no `{words}` in: {}", self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// Killed if dropped.
+pub struct Running(Option<Child>);
+
+impl Running {
+    pub fn of(command: &mut Command) -> Self {
+        let piped = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self(Some(piped.spawn().unwrap()))
+    }
+
+    pub fn id(&self) -> i32 {
+        self.0.as_ref().unwrap().id() as i32
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.id()), signal).unwrap();
+    }
+
+    pub fn end(mut self) -> Ended {
+        let output = self.0.take().unwrap().wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        Ended { status: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = child.kill().and(child.wait());
+        }
+    }
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// `prelude` is shell code, such as a `ulimit`, and `arguments` are shell words.
+    pub fn command(&self, prelude: &str, arguments: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", &format!("{prelude}\nexec \"$0\" {arguments}"), MUXBENCH]);
+        command.current_dir(&self.0).env(MARK, self.0.path());
+        command
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        Running::of(&mut self.command("", arguments))
+    }
+
+    pub fn run(&self, arguments: &str) -> Ended {
+        self.start(arguments).end()
+    }
+
+    pub fn run_after(&self, prelude: &str, arguments: &str) -> Ended {
+        Running::of(&mut self.command(prelude, arguments)).end()
+    }
+
+    /// A server, and its address.
+    pub fn serve(&self, arguments: &str) -> (Running, String) {
+        let mut server = self.start(&format!("serve {arguments}"));
+        let stdout = server.0.as_mut().unwrap().stdout.as_mut().unwrap();
+        let line = BufReader::new(stdout).lines().next().unwrap().unwrap();
+        (server, line.strip_prefix("listening on ").unwrap().into())
+    }
+
+    pub fn rows(&self) -> Vec<Row> {
+        let mut summary = csv::Reader::from_path(self.path("run/summary.csv")).unwrap();
+        summary.deserialize().map(Result::unwrap).collect()
+    }
+
+    #[track_caller]
+    pub fn row(&self, backend: &str) -> Row {
+        self.rows().into_iter().find(|row| row["backend"] == backend).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_cells(&self, count: usize) {
+        eventually("cells are recorded", || {
+            self.read("run/trials.jsonl").matches('\n').count() >= count
+        });
+    }
+
+    #[track_caller]
+    pub fn await_no_process(&self) {
+        let is_marked = |process: procfs::process::Process| {
+            let environment = process.environ().unwrap_or_default();
+            environment.get(std::ffi::OsStr::new(MARK)).is_some_and(|it| it == self.0.path())
+        };
+        eventually("no process is left", || {
+            !procfs::process::all_processes().unwrap().flatten().any(is_marked)
+        });
+    }
+}
+
+#[track_caller]
+pub fn number(row: &Row, column: &str) -> f64 {
+    row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
