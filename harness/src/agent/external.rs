@@ -14,16 +14,20 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
 use super::protocol::{Heard, Lines};
+use super::quiet::falls_quiet;
 use super::tree::Tree;
 use crate::last_words::LastWords;
-use crate::record::{External, scrub};
+use crate::record::{External, Usage, scrub};
 
 const NODE_ECHO: &str = include_str!("../../experiments/node-echo.js");
+const QUIET_PATIENCE: Duration = Duration::from_millis(300);
 const START_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Supervised {
     child: Child,
     last_words: LastWords,
+    /// Whether it has been seen to use CPU with nothing to do.
+    spins: bool,
 }
 
 pub fn probe(external: &External) -> Result<Option<String>> {
@@ -48,7 +52,7 @@ impl Supervised {
                 .replace("{node-echo}", NODE_ECHO)
         };
         let (child, output) = spawn(&external.command.iter().map(fill).collect::<Vec<_>>())?;
-        let mut server = Self { child, last_words: LastWords::of(output) };
+        let mut server = Self { child, last_words: LastWords::of(output), spins: false };
         let started = Instant::now();
         while TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_err() {
             server.tree()?;
@@ -62,6 +66,24 @@ impl Supervised {
             ensure!(gone != Ok(1), "the harness has gone");
         }
         Ok((server, Address::Tcp(address)))
+    }
+
+    /// Its use so far, as a slice begins or `ends`. A server that spins is stopped between its
+    /// slices, or it would slow its rivals. Only such a one, since stopping interrupts its calls.
+    pub fn usage(&mut self, ends: bool) -> Result<Usage> {
+        let tree = self.tree()?;
+        if ends && !self.spins {
+            self.spins =
+                !falls_quiet(QUIET_PATIENCE, || Ok(tree.live_cpu_ns()), || tree.is_runnable())?;
+        }
+        if self.spins && ends {
+            tree.signal(Signal::SIGSTOP);
+        }
+        let usage = tree.usage();
+        if self.spins && !ends {
+            tree.signal(Signal::SIGCONT);
+        }
+        Ok(usage)
     }
 
     /// The first process may have left a daemon behind, so only an empty tree is an error.

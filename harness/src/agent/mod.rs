@@ -6,6 +6,7 @@ mod external;
 pub mod host;
 mod limits;
 pub mod protocol;
+mod quiet;
 mod ring;
 mod tree;
 
@@ -14,9 +15,9 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use muxbench_backends::{Count, Counts, Server};
 use serde_json::{Value, to_value};
 
@@ -25,7 +26,11 @@ use crate::record::{Build, Calls, Kind, Latencies, scrub};
 use crate::{catalogue, process};
 use external::Supervised;
 use protocol::{GREETING, Heard, LEASE, Lines, Listening, Request, Snapshot};
+use quiet::falls_quiet;
 use ring::Runner;
+
+/// Far longer than a scan of a million sockets.
+const QUIET_PATIENCE: Duration = Duration::from_secs(5);
 
 enum Role {
     None,
@@ -96,9 +101,10 @@ impl Role {
             }
             (Request::Snapshot { quiet }, Self::Server(server)) => {
                 server.check().context("the server stopped")?;
-                if quiet {
-                    await_quiet(process::other_threads_cpu_ns)?;
-                }
+                ensure!(
+                    !quiet || falls_quiet(QUIET_PATIENCE, process::other_threads_cpu_ns, || false)?,
+                    "it uses CPU with nothing to do, which would slow its rivals; let it sleep, or run it with --external"
+                );
                 let usage = process::other_threads_usage()?;
                 to_value(Snapshot { usage, calls: calls(server.counts()) })
             }
@@ -113,22 +119,19 @@ impl Role {
                 to_value(Listening { address, slow_address: None })
             }
             (Request::Snapshot { quiet }, Self::Supervisor(server)) => {
-                let tree = server.tree()?;
-                if quiet {
-                    await_quiet(|| Ok(tree.live_cpu_ns()))?;
-                }
-                to_value(Snapshot { usage: tree.usage(), calls: Calls::default() })
+                to_value(Snapshot { usage: server.usage(quiet)?, calls: Calls::default() })
             }
             (Request::UserMemory, Self::Supervisor(server)) => {
                 to_value(server.tree()?.private_bytes())
             }
 
-            (Request::Connect { job, cores }, Self::None) => {
+            (Request::Generate { job, cores }, Self::None) => {
                 process::pin(&cores)?;
-                let generator = Generator::connect(*job, Some(io::stdin().as_fd()))?;
+                let generator = Generator::new(*job, Some(io::stdin().as_fd()))?;
                 *self = Self::Generator(Box::new(generator));
                 to_value(())
             }
+            (Request::Open { most }, Self::Generator(generator)) => to_value(generator.open(most)?),
             (Request::Slice(phases), Self::Generator(generator)) => {
                 to_value(generator.slice(phases)?)
             }
@@ -161,22 +164,6 @@ fn probe(kind: &Kind) -> Result<Option<String>> {
         }
         Kind::External(external) => external::probe(external),
         Kind::HandOff(_) => Ok(None),
-    }
-}
-
-/// A server may work on after its last reply: `poll` scans its whole set once more before it
-/// sleeps. That belongs on its own bill, and not in the next contender's slice.
-fn await_quiet(cpu_ns: impl Fn() -> Result<i64>) -> Result<()> {
-    const STEP: Duration = Duration::from_micros(100);
-    const PATIENCE: Duration = Duration::from_millis(300);
-    let (started, mut before) = (Instant::now(), cpu_ns()?);
-    loop {
-        std::thread::sleep(STEP);
-        let after = cpu_ns()?;
-        if after - before < process::nanos(STEP) / 4 || started.elapsed() > PATIENCE {
-            return Ok(());
-        }
-        before = after;
     }
 }
 

@@ -49,7 +49,9 @@ pub enum Request {
     UserMemory,
 
     /// `()`.
-    Connect { job: Box<Job>, cores: Vec<usize> },
+    Generate { job: Box<Job>, cores: Vec<usize> },
+    /// `u64`: how many of its connections are now open and verified.
+    Open { most: u64 },
     /// `()`.
     BuildRing { hand_off: HandOff, ring: Ring, cores: Vec<usize> },
     /// `Seen`.

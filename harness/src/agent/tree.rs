@@ -37,6 +37,15 @@ impl Tree {
             .any(|stat| stat.state != 'Z' || stat.num_threads > 1)
     }
 
+    pub fn is_runnable(&self) -> bool {
+        let threads = self.processes().flat_map(|process| process.tasks()).flatten().flatten();
+        threads.flat_map(|thread| thread.stat()).any(|stat| stat.state == 'R')
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.0.iter().for_each(|&pid| _ = kill(pid, signal));
+    }
+
     pub fn live_cpu_ns(&self) -> i64 {
         self.0.iter().flat_map(|&pid| clock_getcpuclockid(pid).and_then(cpu_ns)).sum()
     }

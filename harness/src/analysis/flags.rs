@@ -22,7 +22,7 @@ impl Flag {
         match self {
             Self::ClientBound => {
                 "The generator was the limit, or fell behind its schedule. Judge by CPU per echo; \
-                 or add --generators, or use --placement shared."
+                 or give it more cores with --generators or --load-host."
             }
             Self::Saturated => {
                 "The offered rate was not met, so latency grows with the length of the slice. \
@@ -42,8 +42,8 @@ impl Flag {
             }
             Self::Imprecise => "--max-time ran out before --precision was reached. Raise it.",
             Self::Sharded => {
-                "Several server processes shared the connections and the cores, so select and \
-                 poll scan only a part. Raise the hard descriptor limit to get one process."
+                "Several server processes shared the connections, so select and poll scan only \
+                 a part. Raise the hard descriptor limit to get one process."
             }
             Self::Oversubscribed => {
                 "Workers had no core each to themselves, so this shows overhead and not scaling. \

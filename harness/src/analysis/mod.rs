@@ -10,8 +10,12 @@ pub type Reading = fn(Slice) -> f64;
 
 /// The pace of the slower side. A slice's opening burst leaves replies waiting for the generator,
 /// and reading those off would make a slower server look as fast as the generator.
+pub fn steady_echoes(sum: Slice) -> i64 {
+    sum.echoes + sum.backlog_growth.min(0)
+}
+
 pub fn echoes_per_s(sum: Slice) -> f64 {
-    (sum.echoes + sum.backlog_growth.min(0)) as f64 * 1e9 / sum.window_ns as f64
+    steady_echoes(sum) as f64 * 1e9 / sum.window_ns as f64
 }
 
 pub fn cpu_us_per_echo(sum: Slice) -> f64 {

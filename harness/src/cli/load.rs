@@ -8,7 +8,7 @@ use muxbench_backends::Address;
 use serde_json::json;
 
 use super::{print, usage};
-use crate::analysis::{echoes_per_s, flags};
+use crate::analysis::{echoes_per_s, flags, steady_echoes};
 use crate::load::{Generator, Job, Phases, Spin};
 use crate::plan::cells::{check_churn, count_active};
 use crate::plan::settings::{Depth, Rate};
@@ -39,7 +39,7 @@ pub struct Load {
     /// Bytes in a message
     #[arg(long, value_name = "BYTES", default_value = "64")]
     size: Size<1>,
-    /// Messages in flight on a connection
+    /// Messages in flight on a connection; those due together share a write
     #[arg(long, value_name = "N", default_value = "1")]
     depth: Depth,
     /// Requests a second, for open-loop load [default: closed loop]
@@ -48,7 +48,7 @@ pub struct Load {
     /// Open-loop spacing: even or poisson
     #[arg(long, value_name = "KIND", default_value = "even", requires = "rate")]
     arrivals: Word<Arrivals>,
-    /// Make a new connection for every echo
+    /// Make a new connection for every echo, and end it with a reset
     #[arg(long)]
     churn: bool,
     /// echo, or redis to send Redis's ECHO command
@@ -119,8 +119,8 @@ impl Load {
             reset_on_close: traffic.churn || connections > MOST_CLOSED_GENTLY,
         };
         let started = Instant::now();
-        let mut generator =
-            Generator::connect(job, None).with_context(|| self.address.to_string())?;
+        let mut generator = Generator::new(job, None)?;
+        generator.open(connections).with_context(|| self.address.to_string())?;
         let (connect_s, window) = (started.elapsed().as_secs_f64(), self.duration.0);
         let phases =
             Phases { ramp: LONGEST_RAMP.min(window / 20), window, tail: Duration::ZERO, sweeps: 1 };
@@ -137,7 +137,7 @@ impl Load {
         let [p50, p90, p99, p999] =
             [0.5, 0.9, 0.99, 0.999].map(|quantile| echo.quantile_us(quantile));
         let [lag_p50, lag_p99] = [0.5, 0.99].map(|quantile| lag.quantile_us(quantile));
-        let (echoes, unanswered) = (seen.slice.echoes, seen.totals.unanswered);
+        let (echoes, unanswered) = (steady_echoes(seen.slice), seen.totals.unanswered);
         if self.json {
             return print(json!({
                 "connections": connections, "active": traffic.active, "connect_s": connect_s,

@@ -100,7 +100,7 @@ impl Link {
         if bytes != expected {
             let same = bytes.iter().zip(expected).take_while(|(got, wanted)| got == wanted).count();
             let fault = match expected.get(same) {
-                Some(wanted) => format!("is {:#04x}, and {wanted:#04x} was sent", bytes[same]),
+                Some(wanted) => format!("is {:#04x}, and {wanted:#04x} was expected", bytes[same]),
                 None => "is beyond what was sent".into(),
             };
             let offset = self.received_bytes + same as u64;

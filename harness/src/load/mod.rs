@@ -86,6 +86,7 @@ struct Samples {
 pub struct Generator {
     job: Job,
     links: Links,
+    opened: u64,
     active: Vec<usize>,
     /// Where in `active` the open loop sends next.
     cursor: usize,
@@ -95,8 +96,7 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// Returns once every connection has had one verified echo.
-    pub fn connect(job: Job, lifeline: Option<BorrowedFd>) -> Result<Self> {
+    pub fn new(job: Job, lifeline: Option<BorrowedFd>) -> Result<Self> {
         let traffic = &job.traffic;
         let mut rng = fastrand::Rng::with_seed(job.seed);
         let script = Script::new(job.framing, traffic.size_bytes as usize, &mut rng);
@@ -120,22 +120,26 @@ impl Generator {
         active.iter().for_each(|&index| links.all[index].churns = traffic.churn);
 
         let samples = Samples::default();
-        let mut generator = Self { job, links, active, cursor: 0, slow, rng, samples };
-        let (mut echoed, all) = (0, generator.links.all.len());
-        let opened = generator.open_all(&mut echoed);
-        opened.with_context(|| format!("{echoed} of {all} connections echoed"))?;
-        Ok(generator)
+        Ok(Self { job, links, opened: 0, active, cursor: 0, slow, rng, samples })
     }
 
-    fn open_all(&mut self, echoed: &mut u64) -> Result<()> {
-        let (links, timeout) = (&mut self.links, self.job.timeout);
+    /// Returns their number once the first `most` connections have each had a verified echo.
+    pub fn open(&mut self, most: u64) -> Result<u64> {
+        let all = self.links.all.len() as u64;
+        let outcome = self.open_up_to(most.min(all));
+        outcome.with_context(|| format!("{} of {all} connections echoed", self.opened))?;
+        Ok(self.opened)
+    }
+
+    fn open_up_to(&mut self, count: u64) -> Result<()> {
+        let (links, echoed, timeout) = (&mut self.links, &mut self.opened, self.job.timeout);
         // Large first messages would pile up in the kernel.
         let most = MOST_UNVERIFIED.min((1 << 25) / self.job.traffic.size_bytes).max(1);
-        let mut next = 0;
-        while *echoed < links.all.len() as u64 {
+        let mut next = *echoed;
+        while *echoed < count {
             // Starting slowly spares a server with a short accept queue.
-            while next < links.all.len() && links.outstanding < most.min(4 + *echoed / 2) {
-                links.request(next, 0, 1)?;
+            while next < count && links.outstanding < most.min(4 + *echoed / 2) {
+                links.request(next as usize, 0, 1)?;
                 next += 1;
             }
             let silence = Duration::from_nanos(links.now_ns() - links.progress_ns);

@@ -15,6 +15,8 @@ const MOST_QUEUED: u64 = 1 << 16;
 const BURST: usize = 16;
 /// More than a sleep overshoots.
 const SPIN_AHEAD_NS: u64 = 200_000;
+/// A turn that found nothing and took longer was preempted, and that time was never ours.
+const LONGEST_SPIN_NS: u64 = 20_000;
 const TIMELINE_STEPS: u64 = 200;
 
 impl Generator {
@@ -90,7 +92,7 @@ impl Generator {
             })?;
             let began_ns = std::mem::replace(&mut now_ns, self.links.now_ns());
             if spin && !busy {
-                seen.spun_ns += (now_ns - began_ns) as i64;
+                seen.spun_ns += (now_ns - began_ns).min(LONGEST_SPIN_NS) as i64;
             }
         }
         self.samples.timeline_ns = timeline_ns;

@@ -144,29 +144,39 @@ impl<'a> Entrant<'a> {
         for share in &self.fit.generators {
             self.generators.push(hosts.start(share.host)?);
         }
-        let before = self.weigh(hosts, traffic)?;
         let mut first_connection = 0;
         for index in 0..self.generators.len() {
-            let request = self.connect_request(&hosts.site, traffic, index, first_connection, seed);
+            let request = self.job_request(&hosts.site, traffic, index, first_connection, seed);
             self.generators[index].send(&request);
             first_connection += self.fit.generators[index].connections;
         }
-        let bytes = traffic.connections * traffic.size_bytes;
-        let patience = PROMPTLY
-            + self.timeout
-            + Duration::from_micros(traffic.connections * 2000 + bytes / 10);
-        let connected = gather::<()>(&mut self.generators, patience);
-        connected.map_err(|error| self.blame_server(error))?;
+        gather::<()>(&mut self.generators, PROMPTLY)?;
+        // The first connections also touch a server's fixed buffers, so only the rest are weighed.
+        let each = traffic.connections / self.generators.len() as u64;
+        let unweighed = self.open(traffic, (each * 3 / 5).min(LEAST_TO_WEIGH))?;
+        let before = self.weigh(hosts, traffic)?;
+        let weighed = (self.open(traffic, u64::MAX)? - unweighed).max(1);
         self.launch.connect_ns = nanos(started.elapsed());
+        let for_all = |bytes: i64| bytes * traffic.connections as i64 / weighed as i64;
         self.launch.memory =
             before.zip(self.weigh(hosts, traffic)?).map(|(before, after)| Memory {
-                user_bytes: after.user_bytes - before.user_bytes,
-                kernel_bytes: after.kernel_bytes - before.kernel_bytes,
+                user_bytes: for_all(after.user_bytes - before.user_bytes),
+                kernel_bytes: for_all(after.kernel_bytes - before.kernel_bytes),
             });
         Ok(())
     }
 
-    fn connect_request(
+    /// Has each generator open at most `most` connections. Returns how many are then open in all.
+    fn open(&mut self, traffic: &Traffic, most: u64) -> Result<u64> {
+        let bytes = traffic.connections * traffic.size_bytes;
+        let patience = PROMPTLY
+            + self.timeout
+            + Duration::from_micros(traffic.connections * 2000 + bytes / 10);
+        let opened = ask_all::<u64>(&mut self.generators, &Request::Open { most }, patience);
+        Ok(opened.map_err(|error| self.blame_server(error))?.iter().sum())
+    }
+
+    fn job_request(
         &self,
         site: &Site,
         whole: &Traffic,
@@ -211,7 +221,7 @@ impl<'a> Entrant<'a> {
             spin,
             reset_on_close: true,
         };
-        Request::Connect { job: Box::new(job), cores }
+        Request::Generate { job: Box::new(job), cores }
     }
 
     fn weigh(&mut self, hosts: &mut Hosts, traffic: &Traffic) -> Result<Option<Memory>> {
@@ -253,7 +263,9 @@ impl<'a> Entrant<'a> {
             ask_all::<Seen>(&mut self.generators[..senders], &Request::Slice(phases), patience);
         let seen = seen.map_err(|error| self.blame_server(error))?;
         let host = hosts.watcher.ask::<HostCounters>(&counters)? - host_before;
-        let server = self.snapshot(true)? - server_before;
+        // With requests unanswered, it may never fall quiet, and it is about to be retired.
+        let is_done = seen.iter().all(|seen| seen.totals.unanswered == 0);
+        let server = self.snapshot(is_done)? - server_before;
         ask_all::<()>(&mut self.generators[..senders], &Request::Settle, PROMPTLY)?;
 
         let mut slice: Slice = seen.iter().map(|seen| seen.slice).sum();

@@ -123,7 +123,7 @@ pub fn resolve(drafts: &[Draft], site: &Site, common_flags: &[String]) -> Result
     let days = parts.iter().map(seconds).sum::<f64>() / 86_400.0;
     ensure!(
         days * 86_400.0 <= LONGEST_RUN.as_secs_f64(),
-        "the plan would take about {days:.0} days, and the limit is 7; cut its axes or its time"
+        "the plan would take about {days:.1} days, and the limit is 7; cut its axes or its time"
     );
     Ok(parts)
 }
@@ -149,6 +149,14 @@ impl Draft {
                 || base.tasks.is_some()
                 || settings.tasks.is_none() && settings.working_set.is_none(),
             "tasks and working sets need hand-offs as backends, such as futex-threads"
+        );
+        ensure!(
+            !rings
+                || self.origin.is_some()
+                || settings.connections.is_none()
+                    && settings.rate.is_none()
+                    && settings.size.is_none(),
+            "hand-offs have tasks and working sets, and no connections, size or rate"
         );
         let cells = cells::expand(&settings, rings, site)?;
         contenders.iter().try_for_each(|contender| refuse_nonsense(contender, &cells))?;

@@ -50,7 +50,7 @@ settings! {
     /// Bytes in a message, such as 64,1MiB [default: 64]
     #[arg(long, value_name = "LIST", help_heading = "Workload")]
     size: Option<Listed<Size<1>>>,
-    /// Messages in flight on a connection [default: 1]
+    /// Messages in flight on a connection; those due together share a write [default: 1]
     #[arg(long, value_name = "LIST", help_heading = "Workload")]
     depth: Option<Listed<Depth>>,
     /// Requests a second, for open-loop load [default: closed loop]
@@ -59,7 +59,7 @@ settings! {
     /// Open-loop spacing: even or poisson [default: even]
     #[arg(long, value_name = "LIST", help_heading = "Workload")]
     arrivals: Option<Listed<Word<Arrivals>>>,
-    /// Make a new connection for every echo
+    /// Make a new connection for every echo, and end it with a reset
     #[arg(long, value_name = "BOOL", help_heading = "Workload")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     churn: Option<Typed<bool>>,

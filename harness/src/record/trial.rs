@@ -146,7 +146,7 @@ impl Calls {
     }
 }
 
-/// Growth while the connections were opened.
+/// Growth while the later connections were opened, scaled to them all.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Memory {
     pub user_bytes: i64,

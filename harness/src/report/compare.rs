@@ -56,6 +56,9 @@ impl Pair<'_> {
             _ if self.rows[1].verdict().0 == "failed" && self.rows[0].measured().is_some() => {
                 "failed".into()
             }
+            _ if self.rows[1].has(Flag::Unanswered) && !self.rows[0].has(Flag::Unanswered) => {
+                "it left requests unanswered".into()
+            }
             (Some(change), _) => {
                 format!("its CPU ratio changed by {}", Unit::Ratio.show_estimate(change))
             }

@@ -32,7 +32,22 @@ pub fn of(grid: &Grid) -> Vec<String> {
     findings.truncate(MOST_SENTENCES);
     findings.extend(at_key_cells(switch_price).into_iter().take(2));
     findings.splice(..0, at_key_cells(wasted_wake_ups).into_iter().take(2));
+    findings.splice(..0, unanswered(grid));
     findings
+}
+
+fn unanswered(grid: &Grid) -> Option<String> {
+    let lossy = grid.rows().filter(|row| row.has(Flag::Unanswered) && !row.has(Flag::Saturated));
+    let labels = listed(lossy.map(Row::label).unique());
+    (!labels.is_empty()).then(|| format!("{labels} left requests unanswered."))
+}
+
+/// A cost that may well be nothing is no finding.
+fn cost(estimate: Estimate) -> String {
+    match estimate.is_above(0.0) {
+        true => Unit::Micros.show_estimate(estimate),
+        false => "an unresolved amount".into(),
+    }
 }
 
 fn place(grid: &Grid, cell: usize) -> String {
@@ -181,11 +196,11 @@ fn growth(grid: &Grid) -> Vec<String> {
 fn switch_price(rows: &[Row]) -> Option<String> {
     let (row, price) = rows.iter().find_map(|row| Some((row, Metric::SwitchPrice.of(row)?)))?;
     Some(format!(
-        "{} makes {} switches per echo, and each one more than the baseline's costs {} of CPU, \
-         scheduler and cache effects included.",
+        "each switch that {} makes beyond the baseline's costs {} of CPU, scheduler and cache \
+         effects included; it makes {} per echo.",
         row.label(),
-        Metric::Switches.show(row),
-        Unit::Micros.show_estimate(price)
+        cost(price),
+        Metric::Switches.show(row)
     ))
 }
 
@@ -206,9 +221,7 @@ fn switch_costs(rows: &[Row]) -> Option<String> {
     let real = rows.iter().filter(|row| row.switches_tasks() && !row.has(Flag::SwitchesMissing));
     let costs = real.filter_map(|row| Some((row.label(), Metric::SwitchCost.of(row)?)));
     let costs = costs.sorted_by(|a, b| a.1.value.total_cmp(&b.1.value));
-    let costs = costs
-        .map(|(label, cost)| format!("{} with {label}", Unit::Micros.show_estimate(cost)))
-        .collect_vec();
+    let costs = costs.map(|(label, each)| format!("{} with {label}", cost(each))).collect_vec();
     let switch = match costs.as_slice() {
         [] => None,
         [only] => Some(format!("a switch costs {only}")),
@@ -216,9 +229,8 @@ fn switch_costs(rows: &[Row]) -> Option<String> {
     };
     let looped =
         rows.iter().filter(|row| !row.switches_tasks()).find_map(|row| Metric::SwitchCost.of(row));
-    let looped = looped.map(|cost| {
-        format!("a hand-off inside one event loop costs {}", Unit::Micros.show_estimate(cost))
-    });
+    let looped =
+        looped.map(|each| format!("a hand-off inside one event loop costs {}", cost(each)));
     sentence(switch.into_iter().chain(looped).collect())
 }
 
@@ -226,10 +238,11 @@ fn stalls(rows: &[Row]) -> Option<String> {
     let clause = |row: &Row| {
         let [worst, own] =
             [Metric::Max, Metric::SlowMean].map(|it| it.value(row).map(units::micros));
-        let p99 = Metric::P99.value(row).map_or("unknown".into(), units::micros);
+        let p99 = Metric::P99.value(row).map(|it| format!("p99 {} and ", units::micros(it)));
         Some(format!(
-            "{} has p99 {p99} and worst {}, the slow request taking {}",
+            "{} has {}worst {}, the slow request taking {}",
             row.label(),
+            p99.unwrap_or_default(),
             worst?,
             own?
         ))

@@ -125,7 +125,7 @@ impl<'a> Layout<'a> {
         let fixed = Axis::VARIANTS.iter().copied().filter(|axis| !self.varied.contains(axis));
         let churn = cell.traffic().is_some_and(|traffic| traffic.churn);
         let common = phrases(fixed.filter(|&axis| !ordinary(axis)), cell);
-        if churn { common + ", a new connection per echo" } else { common }
+        if churn { common + ", a new connection per echo, ended by a reset" } else { common }
     }
 
     /// Cells that differ only along the horizontal axis, in its order, with what they share.

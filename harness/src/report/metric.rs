@@ -153,7 +153,7 @@ impl Metric {
             Self::ThroughputRatio => ratio(echoes_per_s),
             Self::Cpu => geometric_mean(&per_launch(measured, cpu_us_per_echo)),
             Self::CpuRatio => ratio(cpu_us_per_echo),
-            Self::ClientCpu => traffic.and(per_echo(totals.client_cpu_ns / 1000)),
+            Self::ClientCpu => per_echo(totals.client_cpu_ns / 1000).filter(|it| it.value > 0.0),
             Self::Voluntary => switches(totals.server.voluntary_switches),
             Self::Involuntary => switches(totals.server.involuntary_switches),
             Self::Switches => switches(totals.server.switches()),
@@ -200,7 +200,7 @@ impl Metric {
                 point(1.0 - totals.server.user_ns as f64 / totals.server.cpu_ns as f64)
             }
             Self::HandOff => {
-                row.cell.ring().and(Some(Self::Throughput.of(row)?.map(|rate| 1e6 / rate)))
+                row.cell.ring().and(mean(&per_launch(measured, |sum| 1e6 / echoes_per_s(sum))))
             }
             Self::SwitchCost => {
                 let beyond_calls = |launch: &Launch| {

@@ -100,6 +100,18 @@ fn a_comparison_ignores_drift_and_catches_a_changed_ratio() {
 }
 
 #[test]
+fn lost_requests_lead_the_findings_and_fail_a_comparison() {
+    let (sound, mut lossy) = (record(&[[CHEAP, DEAR]], false), record(&[[CHEAP, DEAR]], false));
+    if let Outcome::Measured(poll) = &mut lossy.trials.get_mut(&(0, 0)).unwrap().outcomes[1] {
+        poll.launches[0].totals.unanswered = 1;
+    }
+    assert_found(&lossy, "poll left requests unanswered.\nAt ");
+    let folder = tempfile::tempdir().unwrap();
+    let comparison = super::compare::write(&sound, &lossy, Some(0.05), folder.path()).unwrap();
+    assert!(comparison.regressions.concat().contains("unanswered"));
+}
+
+#[test]
 fn names_stay_text_in_every_file() {
     let hostile = "=1+1 <script>&[a](b)|\u{1b}[2J";
     let mut record = record(&[[CHEAP, DEAR], [CHEAP, DEAR]], false);

@@ -1,12 +1,13 @@
 //! Other people's servers as contenders.
 
 use crate::misbehaving::{Fault, command};
-use crate::support::{BRIEFLY, Sandbox, number};
+use crate::support::{BRIEFLY, Sandbox, eventually, number};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![
         a_bad_server_fails_its_row_and_the_others_go_on,
         a_whole_process_tree_is_counted_and_ended,
+        a_server_that_spins_is_stopped_in_its_rivals_slices,
         a_command_is_no_shell_line,
         an_absent_program_is_skipped,
     ];
@@ -45,6 +46,22 @@ fn a_whole_process_tree_is_counted_and_ended() {
     let row = sandbox.row("own");
     assert!((990.0..2000.0).contains(&number(&row, "server_cpu_us_per_echo")), "{row:?}");
     assert_eq!(row["syscalls_per_echo"], "");
+    sandbox.await_no_process();
+}
+
+fn a_server_that_spins_is_stopped_in_its_rivals_slices() {
+    let sandbox = Sandbox::new();
+    let server = command(Fault::None).replace("{port}", "$1");
+    sandbox.write("spin.sh", format!("echo $$ >id; {server} & while :; do :; done"));
+    let flags = "--connections 2 --time 2s --slice 200ms --launches 1 --out run";
+    let run = sandbox.start(&format!("run --external 'own=sh spin.sh {{port}}' {flags}"));
+    let is_stopped = || {
+        let spinner =
+            procfs::process::Process::new(sandbox.read("id").trim().parse().ok()?).ok()?;
+        Some(spinner.stat().ok()?.state == 'T')
+    };
+    eventually("it is stopped", || is_stopped() == Some(true));
+    run.end().with(0);
     sandbox.await_no_process();
 }
 

@@ -12,6 +12,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         every_available_backend_is_measured,
         each_kind_of_workload_is_measured,
         connections_past_the_descriptor_limit_are_sharded,
+        fixed_buffers_are_no_part_of_a_connections_memory,
         a_forbidden_ring_or_a_broken_library_is_skipped,
         a_slow_request_stalls_the_others_only_inline,
         a_pinned_ring_switches_once_for_each_hand_off,
@@ -58,6 +59,15 @@ fn connections_past_the_descriptor_limit_are_sharded() {
     sandbox.run_after("ulimit -n 512", &run).with(0);
     let row = sandbox.row("poll");
     assert!(number(&row, "server_processes") > 1.0 && row["flags"].contains("sharded"), "{row:?}");
+}
+
+fn fixed_buffers_are_no_part_of_a_connections_memory() {
+    let sandbox = Sandbox::new();
+    let cell = "--connections 1000 --active 1 --size 16KiB";
+    sandbox.run(&format!("run --backends poll,io-uring {cell} {BRIEFLY}")).with(0);
+    for row in sandbox.rows().iter().filter(|row| row["outcome"] != "skipped") {
+        assert!(number(row, "user_bytes_per_connection") < 1024.0, "{row:?}");
+    }
 }
 
 /// As a container's default policy does.
