@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use muxbench_backends::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::process::{nanos, thread_usage};
+use crate::process::{nanos, thread_queued_ns, thread_usage};
 use crate::record::{Framing, Histogram, Latencies, Slice, Totals, Traffic, Usage};
 use dial::Dialer;
 use link::Link;
@@ -26,6 +26,8 @@ use script::Script;
 
 /// Fewer than the accept queue of most servers, since an overflow costs a second.
 const MOST_UNVERIFIED: u64 = 500;
+/// Longer windows go with many connections, whose own network work takes the core, in ksoftirqd.
+const SHORT_WINDOW: Duration = Duration::from_millis(25);
 
 /// One generator's share of a cell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,7 +155,7 @@ impl Generator {
     }
 
     pub fn slice(&mut self, phases: Phases) -> Result<Seen> {
-        let (before, started) = (thread_usage()?, Instant::now());
+        let (queued_ns, before, started) = (thread_queued_ns(), thread_usage()?, Instant::now());
         let mut seen = match self.job.traffic.rate_per_s {
             Some(rate_per_s) => self.open_loop(phases, rate_per_s)?,
             None => self.closed_loop(phases)?,
@@ -161,6 +163,9 @@ impl Generator {
         seen.totals.elapsed_ns = nanos(started.elapsed());
         seen.usage = thread_usage()? - before;
         seen.totals.client_cpu_ns = (seen.usage.cpu_ns - seen.spun_ns).max(0);
+        if self.job.spin != Spin::Never && phases.window <= SHORT_WINDOW {
+            seen.totals.stolen_ns = thread_queued_ns() - queued_ns;
+        }
         Ok(seen)
     }
 

@@ -287,6 +287,7 @@ impl<'a> Entrant<'a> {
         let own = seen.iter().filter(|_| one_host).fold(server.usage, |sum, seen| sum + seen.usage);
         // Loopback counts each segment on its way out and again on its way in.
         totals.tcp_segments = host.segments_out + if one_host { 0 } else { host.segments_in };
+        totals.stolen_ns += host.steal_ns;
         totals.outside_ns = host.user_ns + host.system_ns + host.interrupt_ns - own.cpu_ns;
         // Both are lower bounds: network work is interrupt time, and is in our own CPU time too.
         let beyond_all = host.user_ns + host.system_ns - own.cpu_ns;

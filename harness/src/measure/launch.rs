@@ -21,6 +21,8 @@ pub struct Heat<'a> {
     /// By their index in `outcomes`.
     pub entrants: BTreeMap<usize, Entrant<'a>>,
     pub outcomes: &'a mut [Outcome],
+    /// The least of the cell's warm-ups so far, since a stall in one would stretch every slice.
+    pub timings: &'a mut BTreeMap<usize, Timing>,
 }
 
 impl Heat<'_> {
@@ -58,7 +60,7 @@ impl Heat<'_> {
     }
 
     fn warm_up(&mut self) -> Result<BTreeMap<usize, Phases>> {
-        let (cell, mut timings) = (self.cell, BTreeMap::new());
+        let (cell, mut timings) = (self.cell, std::mem::take(self.timings));
         let sweep = match (cell.traffic(), cell.ring()) {
             (Some(traffic), _) if traffic.rate_per_s.is_none() => traffic.active * traffic.depth,
             (_, ring) => ring.map_or(0, |ring| ring.tasks),
@@ -68,10 +70,10 @@ impl Heat<'_> {
             let (slice, totals) = entrant.slice(hosts, pacing::warm_up(cell, entrant.kind))?;
             let elapsed = Duration::from_nanos(totals.elapsed_ns as u64);
             let sweep = elapsed.mul_f64(sweep as f64 / slice.all_echoes.max(1) as f64);
-            timings.insert(
-                index,
-                Timing { sweep, overhead: started.elapsed().saturating_sub(elapsed) },
-            );
+            let overhead = started.elapsed().saturating_sub(elapsed);
+            let least = timings.entry(index).or_insert(Timing { sweep, overhead });
+            *least =
+                Timing { sweep: least.sweep.min(sweep), overhead: least.overhead.min(overhead) };
             if totals.unanswered > 0 {
                 keep(entrant, slice, totals)
             } else {
@@ -87,16 +89,27 @@ impl Heat<'_> {
             let (kind, own) = (entrant.kind, timings[&index]);
             (index, pacing::phases(cell, self.effort, kind, own, slowest, entrant.senders()))
         };
-        Ok(self.entrants.iter().map(phases).collect())
+        let phases = self.entrants.iter().map(phases).collect();
+        *self.timings = timings;
+        Ok(phases)
     }
 
     fn rounds(&mut self, phases: &BTreeMap<usize, Phases>) -> Result<()> {
         let budget = self.effort.time / pacing::launches(self.cell, self.effort) as u32;
-        let mut spent_ns = 0;
+        let (mut spent_ns, is_closed_loop) = (0, self.cell.rate_per_s().is_none());
         while !self.entrants.is_empty() {
             let (mut round_ns, entrants) = (0, self.entrants.len() as i64);
             self.each(|entrant, hosts, index| {
-                let (slice, totals) = entrant.slice(hosts, phases[&index])?;
+                let (mut slice, mut totals) = entrant.slice(hosts, phases[&index])?;
+                // The kernel's count decides, never the result, so a contender's own pauses stand.
+                if is_closed_loop
+                    && totals.unanswered == 0
+                    && totals.stolen_ns * 10 > totals.elapsed_ns
+                {
+                    let retaken_ns = totals.elapsed_ns;
+                    (slice, totals) = entrant.slice(hosts, phases[&index])?;
+                    totals.retaken_ns = retaken_ns;
+                }
                 round_ns += slice.window_ns / entrants;
                 keep(entrant, slice, totals)
             })?;

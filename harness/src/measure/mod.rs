@@ -6,6 +6,7 @@ mod hosts;
 mod launch;
 pub mod solo;
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -68,6 +69,7 @@ pub fn cell(
     let heats = capacity::heats(&fits, part.baseline, &hosts.site);
     for (members, heat) in heats.iter().zip(1..) {
         let deadline = started + effort.max_time * heat / heats.len() as u32;
+        let timings = &mut BTreeMap::new();
         for done in 0.. {
             let looks_now = pacing::looks(planned).find(|&look| look >= done) == Some(done);
             let enough = effort.precision.is_none_or(|wanted| {
@@ -76,7 +78,7 @@ pub fn cell(
                 let tight = |it| analysis::is_precise(it, baseline, wanted);
                 Instant::now() > deadline || looks_now && measured.all(tight)
             });
-            let entrants: std::collections::BTreeMap<_, _> = members
+            let entrants: BTreeMap<_, _> = members
                 .iter()
                 .filter(|&&index| {
                     outcomes[index].measured().is_some_and(|it| it.totals().unanswered == 0)
@@ -89,7 +91,7 @@ pub fn cell(
             if entrants.is_empty() || done >= planned && enough {
                 break;
             }
-            Heat { hosts, cell, effort, rng: &mut rng, entrants, outcomes: &mut outcomes }
+            Heat { hosts, cell, effort, rng: &mut rng, entrants, outcomes: &mut outcomes, timings }
                 .launch()?;
             number += 1;
             progress((number as f64 / (planned * heats.len() as u64) as f64).min(1.0));

@@ -139,7 +139,9 @@ impl Document {
 fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
     let rows = || grids.iter().flat_map(Grid::rows);
     let wall_ns: i64 = record.trials.values().map(|trial| trial.wall_ns).sum();
-    let sliced_ns: i64 = rows().map(|row| row.totals.elapsed_ns).sum();
+    let retaken_ns: i64 = rows().map(|row| row.totals.retaken_ns).sum();
+    let sliced_ns = retaken_ns + rows().map(|row| row.totals.elapsed_ns).sum::<i64>();
+    let percent = |ns: i64| 100.0 * ns as f64 / wall_ns.max(1) as f64;
     let versions = rows()
         .filter_map(|row| Some(format!("{}: {}", row.label(), row.measured()?.version.as_ref()?)));
     let versions = versions.unique().join("; ");
@@ -159,10 +161,11 @@ fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
             _ => String::new(),
         },
         format!(
-            "Seed {}. Measuring took {}, {:.0}% of it inside slices.",
+            "Seed {}. Measuring took {}, {:.0}% of it inside slices. {:.1}% went on slices that were \
+             taken again, as other tasks or the hypervisor took over a tenth of them.",
             record.manifest.seed,
             units::rough(std::time::Duration::from_nanos(wall_ns as u64)),
-            100.0 * sliced_ns as f64 / wall_ns.max(1) as f64
+            percent(sliced_ns), percent(retaken_ns)
         ),
         if versions.is_empty() { versions } else { format!("Versions: {versions}.") },
     ];
