@@ -51,9 +51,14 @@ fn cost(estimate: Estimate) -> String {
 }
 
 fn place(grid: &Grid, cell: usize) -> String {
-    let crowded = grid.cells[cell].iter().any(|row| row.has(Flag::Oversubscribed));
-    let caveat = if crowded { " (without a core each, so overhead and not scaling)" } else { "" };
-    format!("At {}{caveat}", grid.layout.label(cell))
+    let caveats = [
+        (Flag::Oversubscribed, "without a core each, so overhead and not scaling"),
+        (Flag::Sharded, "sharded"),
+        (Flag::Disturbed, "disturbed"),
+    ];
+    let raised =
+        caveats.iter().filter(|(flag, _)| grid.cells[cell].iter().any(|row| row.has(*flag)));
+    format!("At {}{}", grid.layout.label(cell), within(&raised.map(|it| it.1).join("; ")))
 }
 
 /// `a, b and c`.
@@ -107,8 +112,23 @@ fn against_baseline(rows: &[Row]) -> Option<String> {
         .collect();
     let [better, worse] = if by_cpu { ["cheaper", "costlier"] } else { ["faster", "slower"] };
     let mut clauses = [side(ahead, better), side(behind, worse)].concat();
-    let unresolved =
-        rivals.iter().filter(|it| !it.1.is_above(1.0) && !it.1.is_below(1.0)).collect_vec();
+    // Throughput shows only part of a difference when the generator is close to its own limit.
+    let mut unresolved = Vec::new();
+    for tied in rivals.iter().filter(|it| !it.1.is_above(1.0) && !it.1.is_below(1.0)) {
+        let cpu =
+            rows.iter().find(|row| row.label() == tied.0).and_then(|it| Metric::CpuRatio.of(it));
+        let (by, word) = match cpu {
+            Some(cpu) if cpu.is_above(1.0) => (cpu, "costlier"),
+            Some(cpu) if cpu.is_below(1.0) => (cpu.map(f64::recip), "cheaper"),
+            _ => {
+                unresolved.push(tied);
+                continue;
+            }
+        };
+        let by = Unit::Ratio.show_estimate(by);
+        clauses
+            .push(format!("{} is {by} {word} in CPU per echo, with throughput unresolved", tied.0));
+    }
     if !unresolved.is_empty() {
         clauses.push(format!(
             "the difference is unresolved for {}",
@@ -135,8 +155,8 @@ fn noise(copy: &Row, baseline: &Row) -> Option<String> {
     ))
 }
 
-fn within(sweep: &str) -> String {
-    if sweep.is_empty() { String::new() } else { format!(" ({sweep})") }
+fn within(aside: &str) -> String {
+    if aside.is_empty() { String::new() } else { format!(" ({aside})") }
 }
 
 /// Where a contender's CPU per echo passes the baseline's, or comes down to it from far above.

@@ -142,11 +142,13 @@ impl<'a> Grid<'a> {
     }
 
     /// The cells worth singling out: all of a few, or else the ends of each sweep, short of
-    /// where the baseline gave out.
+    /// where the baseline gave out or was sharded.
     pub fn key_cells(&self) -> Vec<usize> {
         let sound = |cell: &&usize| {
             let baseline = &self.cells[**cell][self.part.baseline];
-            baseline.measured().is_some() && !baseline.has(Flag::Saturated)
+            baseline.measured().is_some()
+                && !baseline.has(Flag::Saturated)
+                && !baseline.has(Flag::Sharded)
         };
         let ends = |(_, cells): (String, Vec<usize>)| {
             let mut ends =

@@ -79,6 +79,19 @@ fn a_client_bound_cell_is_judged_by_cpu() {
 }
 
 #[test]
+fn a_tie_in_throughput_does_not_hide_a_difference_in_cpu() {
+    let mut tied = record(&[[CHEAP, DEAR]], true);
+    for outcome in &mut tied.trials.get_mut(&(0, 0)).unwrap().outcomes {
+        let Outcome::Measured(measured) = outcome else { unreachable!() };
+        measured.launches.iter_mut().for_each(|launch| launch.totals.client_cpu_ns /= 2);
+    }
+    assert_found(
+        &tied,
+        "poll is 2.00× (1.95–2.05) costlier in CPU per echo, with throughput unresolved",
+    );
+}
+
+#[test]
 fn a_crossing_is_placed_between_its_cells() {
     let (below, above) = ([DEAR, CHEAP], [CHEAP, DEAR]);
     let rising = record(&[below, below, above], false);

@@ -50,9 +50,11 @@ pub struct Runner {
 impl Runner {
     /// Tasks take `cores` in turn.
     pub fn build(hand_off: HandOff, ring: Ring, cores: &[usize]) -> Result<Self> {
-        // Otherwise a woken task often preempts its waker, which then runs again only to go to
-        // sleep: 1.3 switches for each hand-off. The other tasks inherit this.
-        process::set_policy(libc::SCHED_BATCH)?;
+        // In a longer ring, a woken task often preempts its waker, which then runs again only to go
+        // to sleep: 1.3 switches for each hand-off. The other tasks inherit the policy.
+        if ring.tasks > 2 {
+            process::set_policy(libc::SCHED_BATCH)?;
+        }
         let (tasks, set_bytes) = (ring.tasks as usize, ring.working_set_bytes);
         let forks = hand_off.forks();
         let signals: &'static [Signal] = Vec::leak(match hand_off {

@@ -99,7 +99,7 @@ impl Drafter<'_> {
         let is_sharded =
             |&&cell: &&usize| self.grid.cells[cell].iter().any(|row| row.has(Flag::Sharded));
         let sharded = cells.iter().find(is_sharded).map(|&cell| self.grid.layout.place(cell));
-        let guides = [(classic, "FD_SETSIZE"), (sharded, "sharding begins")].into_iter();
+        let guides = [(classic, "FD_SETSIZE"), (sharded, "first sharded cell")].into_iter();
         guides.filter_map(|(x, label)| Some(Mark::Upright { x: x?, label: label.into() })).collect()
     }
 

@@ -37,7 +37,7 @@ impl Scale {
             3.0.. if log && unit == Unit::Bytes => powers(low, high, 2.0, &[1.0]),
             300.0.. if log => powers(low, high, 10.0, &[1.0]),
             40.0.. if log => powers(low, high, 10.0, &[1.0, 3.0]),
-            6.0.. if log => powers(low, high, 10.0, &[1.0, 2.0, 5.0]),
+            10.0.. if log => powers(low, high, 10.0, &[1.0, 2.0, 5.0]),
             3.0.. if log => powers(low, high, 10.0, &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0]),
             _ => steps(low / base, high / base).into_iter().map(|step| step * base).collect(),
         };
