@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
 use io_uring::types::BufRingEntry;
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use crate::BUFFER_BYTES;
 
@@ -29,14 +29,13 @@ impl Buffers {
         let length =
             NonZeroUsize::new(Self::offset(count, count)).ok_or(io::ErrorKind::InvalidInput)?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // Resident at once, or a young server would pay for page faults as if they were echoes.
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_POPULATE;
         // SAFETY: a fresh private mapping overlaps nothing.
-        let memory = unsafe { mmap_anonymous(None, length, access, MapFlags::MAP_PRIVATE)? };
+        let memory = unsafe { mmap_anonymous(None, length, access, flags)? };
         let mut buffers = Self { memory, count, tail: 0, free: 0 };
         // SAFETY: the range is the mapping just made, which the caller keeps alive.
         unsafe {
-            // Huge pages would make it all resident for the sake of small messages. A kernel
-            // without them refuses the advice, to the same effect.
-            let _ = madvise(memory, length.get(), MmapAdvise::MADV_NOHUGEPAGE);
             ring.submitter().register_buf_ring_with_flags(
                 memory.as_ptr() as u64,
                 count,
