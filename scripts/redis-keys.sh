@@ -23,7 +23,7 @@ beside() {
 }
 beside nothing true
 beside KEYS redis keys 'key:1*'
-# redis-cli's own --scan asks for ten keys a call, which would outlast the fast clients.
+# Not redis-cli's own --scan, whose ten keys a call would take a hundred thousand calls.
 scan() {
   local cursor=0
   while cursor=$(redis scan "$cursor" match 'key:1*' count 2000 | sed -n 1p) && ((cursor)); do :; done

@@ -24,6 +24,7 @@ pub fn read(path: &Path) -> Result<Settings> {
     ensure!(bytes.len() as u64 <= MOST_BYTES, "{} is over the limit of 256 KiB", path.display());
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!damaged, "{} is not UTF-8 text; save it as UTF-8", path.display());
+    ensure!(!text.trim().is_empty(), "{} is empty", path.display());
     parse(&text).with_context(|| path.display().to_string())
 }
 

@@ -90,6 +90,7 @@ fn files_plan_the_same_however_they_are_saved() {
 fn a_mistake_in_a_file_gives_its_line() {
     plan_of("size = 8\n\nconections = 5").with(2).saying("line 3").saying("connections");
     plan_of("size = 8\nbackends = ['pol']").with(2).saying("line 2").saying("poll");
+    plan_of("\n").with(2).saying("is empty");
     plan_of("#".repeat(300_000)).with(2).saying("limit");
 }
 
