@@ -120,12 +120,13 @@ impl Generator {
         self.links.progress_ns = now_ns;
         while self.links.outstanding > 0 {
             let end_ns = if watch.phase == Phase::Drain { watch.began_ns } else { u64::MAX };
-            let Some(left_ns) = self.deadline_ns(end_ns).checked_sub(now_ns) else {
+            let deadline_ns = self.deadline_ns(end_ns);
+            if now_ns > deadline_ns {
                 watch.advance(now_ns);
                 self.give_up(&mut watch.seen)?;
                 break;
-            };
-            let wait = Wait::About(Duration::from_nanos(left_ns));
+            }
+            let wait = Wait::Until(deadline_ns);
             self.links.turn(wait, |reply| watch.count(reply, &mut self.samples.echo))?;
             now_ns = self.links.now_ns();
         }

@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::SockAddr;
 
+use super::alarm::Alarm;
 use super::dial::Dialer;
 use super::link::Link;
 use super::marker::Marker;
@@ -21,11 +22,12 @@ const HUNG_UP: EpollFlags =
     EpollFlags::EPOLLRDHUP.union(EpollFlags::EPOLLHUP).union(EpollFlags::EPOLLERR);
 const LIFELINE: u64 = u64::MAX;
 const MARKER: u64 = u64::MAX - 1;
+const ALARM: u64 = u64::MAX - 2;
 
 pub enum Wait {
     No,
-    /// To the millisecond, rounded up.
-    About(Duration),
+    /// To this time at the latest.
+    Until(u64),
     /// To the microsecond, for the price of a second syscall.
     Exactly(Duration),
 }
@@ -45,6 +47,7 @@ pub struct Links {
     pub progress_ns: u64,
     pub script: Script,
     pub marker: Rc<Marker>,
+    alarm: Alarm,
     targets: Vec<SockAddr>,
     dialer: Dialer,
     depth: u32,
@@ -58,6 +61,8 @@ impl Links {
     pub fn new(script: Script, targets: Vec<SockAddr>, dialer: Dialer, depth: u32) -> Result<Self> {
         let (epoll, marker) = (Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, Marker::new()?);
         epoll.add(&marker.event, EpollEvent::new(WATCH, MARKER))?;
+        let alarm = Alarm::new()?;
+        epoll.add(&alarm.timer, EpollEvent::new(WATCH, ALARM))?;
         Ok(Self {
             all: Vec::new(),
             outstanding: 0,
@@ -68,6 +73,7 @@ impl Links {
             depth,
             epoll,
             marker: Rc::new(marker),
+            alarm,
             events: vec![EpollEvent::empty(); muxbench_backends::BATCH],
             scratch: Vec::with_capacity(STRIDE),
             epoch: Instant::now(),
@@ -106,8 +112,11 @@ impl Links {
             let event = self.events[position];
             let index = event.data() as usize;
             let Some(link) = self.all.get_mut(index) else {
-                ensure!(event.data() == MARKER, "the harness has gone");
-                self.marker.is_queued.set(false);
+                match event.data() {
+                    MARKER => self.marker.is_queued.set(false),
+                    ALARM => self.alarm.rings_ns = None,
+                    _ => bail!("the harness has gone"),
+                }
                 continue;
             };
             let hung_up = event.events().intersects(HUNG_UP);
@@ -135,7 +144,10 @@ impl Links {
     fn wait(&mut self, wait: Wait) -> nix::Result<usize> {
         let timeout = match wait {
             Wait::No => EpollTimeout::ZERO,
-            Wait::About(most) => (most.as_millis() + 1).try_into().unwrap_or(EpollTimeout::MAX),
+            Wait::Until(deadline_ns) => {
+                self.alarm.ring_by(deadline_ns, || self.epoch.elapsed().as_nanos() as u64)?;
+                EpollTimeout::NONE
+            }
             Wait::Exactly(most) => {
                 let set = PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN);
                 if ppoll(&mut [set], Some(most.into()), None)? == 0 {

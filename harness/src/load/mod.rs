@@ -1,5 +1,6 @@
 //! The load generator: opens connections, then drives them a slice at a time.
 
+mod alarm;
 mod closed_loop;
 mod dial;
 mod link;
@@ -134,7 +135,8 @@ impl Generator {
     }
 
     fn open_up_to(&mut self, count: u64) -> Result<()> {
-        let (links, echoed, timeout) = (&mut self.links, &mut self.opened, self.job.timeout);
+        let timeout_ns = self.timeout_ns();
+        let (links, echoed) = (&mut self.links, &mut self.opened);
         // Large first messages would pile up in the kernel.
         let most = MOST_UNVERIFIED.min((1 << 25) / self.job.traffic.size_bytes).max(1);
         let mut next = *echoed;
@@ -144,9 +146,11 @@ impl Generator {
                 links.request(next as usize, 0, 1)?;
                 next += 1;
             }
-            let silence = Duration::from_nanos(links.now_ns() - links.progress_ns);
-            let Some(left) = timeout.checked_sub(silence) else { return Err(self.silent()) };
-            links.turn(Wait::About(left), |_| {
+            let deadline_ns = links.progress_ns + timeout_ns;
+            if links.now_ns() > deadline_ns {
+                return Err(self.silent());
+            }
+            links.turn(Wait::Until(deadline_ns), |_| {
                 *echoed += 1;
                 false
             })?;
@@ -218,9 +222,14 @@ impl Generator {
         let free = self.links.all[..self.slow.start].iter().position(|it| it.due_ns.is_empty());
         let Some(free) = free.filter(|_| !cut) else { return Err(self.silent()) };
         self.links.request(free, now_ns, 1)?;
-        let patience = self.job.timeout.min(Duration::from_secs(1));
-        self.links.turn(Wait::About(patience), |_| false)?;
-        if self.links.progress_ns < now_ns { Err(self.silent()) } else { Ok(()) }
+        let deadline_ns = now_ns + self.timeout_ns().min(1_000_000_000);
+        while self.links.progress_ns < now_ns {
+            if self.links.now_ns() > deadline_ns {
+                return Err(self.silent());
+            }
+            self.links.turn(Wait::Until(deadline_ns), |_| false)?;
+        }
+        Ok(())
     }
 
     fn silent(&self) -> anyhow::Error {
