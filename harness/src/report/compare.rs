@@ -19,6 +19,7 @@ use crate::analysis::flags::Flag;
 use crate::analysis::stats::{Estimate, geometric_mean, quotient};
 use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, ratios};
 use crate::record::{Cell, Record, Workload};
+use crate::units;
 
 pub struct Comparison {
     pub terminal: String,
@@ -86,7 +87,9 @@ impl Pair<'_> {
             self.rows[0].label().into(),
             each_run(&|run| Metric::Cpu.value(self.rows[run]).map(|it| Unit::Micros.show(it))),
             each_run(&|run| {
-                Some(Unit::Ratio.show(geometric_mean(&self.samples(run, cpu_us_per_echo)?)?.value))
+                Some(
+                    units::fixed(geometric_mean(&self.samples(run, cpu_us_per_echo)?)?.value) + "×",
+                )
             }),
             change(cpu_us_per_echo),
             change(echoes_per_s),
