@@ -9,6 +9,9 @@ use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, pairs, per_launch,
 use crate::record::{Kind, Launch, Memory, Slice, Transport};
 use crate::units;
 
+/// With more in flight on a connection, servers also differ in how they copy.
+const SMALL_ECHO_BYTES: u64 = 4096;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     Plain,
@@ -233,10 +236,11 @@ impl Metric {
 }
 
 /// Extra CPU over extra switches, where switching is all that sets a server apart: a thread per
-/// connection under plain echo load, against a baseline that switches much less.
+/// connection under small, plain echoes, against a baseline that switches much less.
 fn switch_price(row: &Row) -> Option<Estimate> {
     let threaded = matches!(row.contender.kind, Kind::Backend { thread_per_connection: true, .. });
-    row.cell.traffic().filter(|traffic| threaded && !traffic.churn && traffic.slow.is_none())?;
+    let small = row.cell.traffic().filter(|it| it.size_bytes * it.depth <= SMALL_ECHO_BYTES);
+    small.filter(|traffic| threaded && !traffic.churn && traffic.slow.is_none())?;
     let price = |(own, baseline): (&Launch, &Launch)| {
         let sum = |launch: &Launch| launch.slices.iter().copied().sum::<Slice>();
         let switches = |it: &Launch| it.totals.server.switches() as f64 / sum(it).all_echoes as f64;

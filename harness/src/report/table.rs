@@ -92,14 +92,7 @@ impl Table {
 
     /// With the first column as headings between the rows, which leaves the figures more room.
     pub fn for_terminal_in_groups(&self) -> String {
-        let width = |column: usize| {
-            let cells =
-                self.rows.iter().chain([&self.header]).map(|row| display_width(&row[column]));
-            cells.max().unwrap_or(0) + 2
-        };
-        let mut widths = (1..self.header.len()).map(width).collect_vec();
-        widths[0] =
-            widths[0].min(TERMINAL_COLUMNS.saturating_sub(widths[1..].iter().sum()).max(12));
+        let widths = self.terminal_widths();
         let inner = Self {
             header: self.header[1..].to_vec(),
             rows: Vec::new(),
@@ -116,6 +109,26 @@ impl Table {
         let groups = self.rows.chunk_by(|_, next| next[0].is_empty());
         let groups = groups.flat_map(|rows| [wrapped(&rows[0][0], " "), lines(rows)]);
         [lines(std::slice::from_ref(&self.header))].into_iter().chain(groups).join("\n")
+    }
+
+    /// Of all columns but the first. To fit, figures wrap between words before a name is cut.
+    fn terminal_widths(&self) -> Vec<usize> {
+        let cells =
+            |column: usize| self.rows.iter().chain([&self.header]).map(move |row| &*row[column]);
+        let padded = |text: &str| display_width(text) + 2;
+        let columns = 1..self.header.len();
+        let mut widths = columns
+            .clone()
+            .map(|column| cells(column).map(padded).max().unwrap_or(0))
+            .collect_vec();
+        let longest_word =
+            |column| cells(column).flat_map(|cell| cell.split(' ')).map(padded).max();
+        let least = columns.skip(1).map(|column| (column - 1, longest_word(column).unwrap_or(0)));
+        for (index, least) in least.chain([(0, 12)]) {
+            let excess = widths.iter().sum::<usize>().saturating_sub(TERMINAL_COLUMNS);
+            widths[index] -= excess.min(widths[index].saturating_sub(least));
+        }
+        widths
     }
 
     fn terminal_frame(&self, rows: &[Vec<String>]) -> comfy_table::Table {

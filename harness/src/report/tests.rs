@@ -144,3 +144,12 @@ fn names_stay_text_in_every_file() {
     assert!(read("report.md").contains(r"| \=1+1 \<script\>\&\[a\](b)\| "));
     assert!(read("summary.csv").contains(",'=1+1") && !read("summary.csv").contains(",=1+1"));
 }
+
+#[test]
+fn wide_ratios_do_not_cut_a_name_in_the_terminal() {
+    let record = record(&[[[0.005; 3], [2e3, 4e3, 6e3]], [DEAR, [10.0, 10.01, 10.02]]], false);
+    let table = super::table::Table::of_part(&Grid::all(&record).unwrap()[0], true);
+    let text = table.for_terminal_in_groups();
+    assert_eq!(text.matches("epoll-level").count(), 2, "{text}");
+    assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}
