@@ -89,12 +89,14 @@ pub fn of_echoes(
     // The host's counters move in 10 ms steps, and each slice reads them twice.
     let rounding_ns = 1e7 * (measured.slices().count() as f64 * shape.watched_cores as f64).sqrt();
     let watched_ns = totals.elapsed_ns as f64 * shape.watched_cores as f64;
+    // Of the sums: the larger in each slice would add up the rounding errors.
+    let foreign_ns = totals.foreign_ns.max(totals.foreign_user_ns);
     let shares_cores = cell.placement == Placement::Shared;
     let checks = [
         (Flag::ClientBound, has_no_headroom || lags(0.5, 100.0, 0.25) || lags(0.99, 1000.0, 0.5)),
         (Flag::Saturated, traffic.rate_per_s.is_some() && answered_share(measured) < 0.95),
         (Flag::Unanswered, totals.unanswered > 0),
-        (Flag::Disturbed, totals.foreign_ns as f64 > 0.1 * watched_ns + rounding_ns),
+        (Flag::Disturbed, foreign_ns as f64 > 0.1 * watched_ns + rounding_ns),
         (Flag::Inconsistent, traffic.rate_per_s.is_none() && imbalance > 0.15),
         (Flag::Sharded, shape.server_processes > 1),
         (

@@ -290,8 +290,8 @@ impl<'a> Entrant<'a> {
         totals.stolen_ns += host.steal_ns;
         totals.outside_ns = host.user_ns + host.system_ns + host.interrupt_ns - own.cpu_ns;
         // Both are lower bounds: network work is interrupt time, and is in our own CPU time too.
-        let beyond_all = host.user_ns + host.system_ns - own.cpu_ns;
-        totals.foreign_ns = beyond_all.max(host.user_ns - own.user_ns) + host.steal_ns;
+        totals.foreign_ns = host.user_ns + host.system_ns + host.steal_ns - own.cpu_ns;
+        totals.foreign_user_ns = host.user_ns + host.steal_ns - own.user_ns;
         Ok((slice, totals))
     }
 

@@ -106,6 +106,8 @@ pub struct Totals {
     pub outside_ns: i64,
     /// The part of it that is surely not network work: other programs, and the hypervisor.
     pub foreign_ns: i64,
+    /// The same, going by user time alone. Both are lower bounds.
+    pub foreign_user_ns: i64,
     /// What the hypervisor took, and what other tasks took from a generator's own core.
     pub stolen_ns: i64,
     /// Spent in slices that were taken again because of it. Only their latencies are kept.
