@@ -90,7 +90,8 @@ pub fn of_echoes(
     let rounding_ns = 1e7 * (measured.slices().count() as f64 * shape.watched_cores as f64).sqrt();
     let watched_ns = totals.elapsed_ns as f64 * shape.watched_cores as f64;
     // Of the sums: the larger in each slice would add up the rounding errors.
-    let foreign_ns = totals.foreign_ns.max(totals.foreign_user_ns);
+    let foreign_ns =
+        totals.foreign_user_ns.max(if cell.is_periodic() { 0 } else { totals.foreign_ns });
     let shares_cores = cell.placement == Placement::Shared;
     let checks = [
         (Flag::ClientBound, has_no_headroom || lags(0.5, 100.0, 0.25) || lags(0.99, 1000.0, 0.5)),

@@ -91,6 +91,12 @@ impl Cell {
         self.traffic()?.rate_per_s
     }
 
+    /// Even arrivals can fall in step with the kernel's tick. What it samples there then shows a
+    /// lightly loaded core as always busy, or never.
+    pub fn is_periodic(&self) -> bool {
+        self.traffic().is_some_and(|it| it.rate_per_s.is_some() && it.arrivals == Arrivals::Even)
+    }
+
     pub fn slow(&self) -> Option<Slow> {
         self.traffic()?.slow
     }

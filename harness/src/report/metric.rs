@@ -191,6 +191,7 @@ impl Metric {
             Self::KernelMemory => memory(|memory| memory.kernel_bytes),
             Self::Segments if traffic?.transport == Transport::Unix => None,
             Self::Segments => per_echo(totals.tcp_segments),
+            Self::OutsideCpu | Self::KernelShare if row.cell.is_periodic() => None,
             Self::OutsideCpu => {
                 // The host's counters move in 10 ms steps, too coarse for many short slices.
                 let rounding_ns = 1e7 * (measured.slices().count() as f64).sqrt();

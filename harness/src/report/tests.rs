@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use super::metric::Metric;
 use super::row::Grid;
+use crate::analysis::flags::Flag;
 use crate::plan::{self, Site, settings::Settings};
 use crate::record::{
-    Build, FORMAT, Host, Launch, Manifest, Measured, Outcome, Record, Shape, Slice, Totals, Trial,
+    Arrivals, Build, FORMAT, Host, Launch, Manifest, Measured, Outcome, Record, Shape, Slice,
+    Totals, Trial, Workload,
 };
 
 /// One launch of a second, at this many microseconds of server CPU for each echo.
@@ -152,4 +155,24 @@ fn wide_ratios_do_not_cut_a_name_in_the_terminal() {
     let text = table.for_terminal_in_groups();
     assert_eq!(text.matches("epoll-level").count(), 2, "{text}");
     assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}
+
+#[test]
+fn sampled_kernel_time_is_not_trusted_under_even_arrivals() {
+    for (arrivals, is_trusted) in [(Arrivals::Poisson, true), (Arrivals::Even, false)] {
+        let mut record = record(&[[DEAR, DEAR]], false);
+        let Workload::Echo(traffic) = &mut record.manifest.parts[0].cells[0].workload else {
+            unreachable!()
+        };
+        (traffic.rate_per_s, traffic.arrivals) = (Some(1e5), arrivals);
+        let Outcome::Measured(measured) = &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[0]
+        else {
+            unreachable!()
+        };
+        measured.shape.watched_cores = 1;
+        measured.launches[0].totals.foreign_ns = 1_000_000_000;
+        let row = &Grid::all(&record).unwrap()[0].cells[0][0];
+        assert_eq!(row.flags.contains(&Flag::Disturbed), is_trusted);
+        assert_eq!(Metric::OutsideCpu.value(row).is_some(), is_trusted);
+    }
 }
