@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures the instrument: the figures in docs/methodology.md. All checks take about 20 minutes.
+# Measures the instrument: the figures in docs/methodology.md. All checks take about 15 minutes.
 # Usage: scripts/check-method.sh [precision | back-to-back | bias | sensitivity | switch | scale | lag]...
 source "$(dirname "$0")/common.sh"
 
