@@ -32,7 +32,8 @@ impl WorkingSet {
         Self(vec![1; bytes.div_ceil(8) as usize])
     }
 
-    #[inline]
+    /// One copy of the loop, or the one that is subtracted may run at another speed.
+    #[inline(never)]
     fn read(&self) {
         black_box(black_box(&self.0).iter().fold(0, |sum: u64, word| sum.wrapping_add(*word)));
     }
