@@ -57,7 +57,7 @@ pub struct Load {
     /// The length of the measured window
     #[arg(long, value_name = "TIME", default_value = "5s")]
     duration: Time,
-    /// How long a reply may take
+    /// How long the server may be silent, or take over its last replies
     #[arg(long, value_name = "TIME", default_value = "5s")]
     timeout: Time,
     /// Fixes the active connections and the bytes sent [default: random]

@@ -119,8 +119,10 @@ impl Generator {
         }
         self.links.progress_ns = now_ns;
         while self.links.outstanding > 0 {
+            // Bytes that never make a whole reply must not hold a phase open.
+            watch.follow_clock(now_ns);
             let end_ns = if watch.phase == Phase::Drain { watch.began_ns } else { u64::MAX };
-            let deadline_ns = self.deadline_ns(end_ns);
+            let deadline_ns = self.deadline_ns(end_ns, now_ns);
             if now_ns > deadline_ns {
                 watch.advance(now_ns);
                 self.give_up(&mut watch.seen)?;

@@ -94,6 +94,8 @@ pub struct Generator {
     /// Where in `active` the open loop sends next.
     cursor: usize,
     slow: Range<usize>,
+    /// From the last deadline that passed to the end of its extension.
+    grace_ns: Range<u64>,
     rng: fastrand::Rng,
     samples: Samples,
 }
@@ -123,7 +125,7 @@ impl Generator {
         active.iter().for_each(|&index| links.all[index].churns = traffic.churn);
 
         let samples = Samples::default();
-        Ok(Self { job, links, opened: 0, active, cursor: 0, slow, rng, samples })
+        Ok(Self { job, links, opened: 0, active, cursor: 0, slow, grace_ns: 0..0, rng, samples })
     }
 
     /// Returns their number once the first `most` connections have each had a verified echo.
@@ -135,23 +137,22 @@ impl Generator {
     }
 
     fn open_up_to(&mut self, count: u64) -> Result<()> {
-        let timeout_ns = self.timeout_ns();
-        let (links, echoed) = (&mut self.links, &mut self.opened);
         // Large first messages would pile up in the kernel.
         let most = MOST_UNVERIFIED.min((1 << 25) / self.job.traffic.size_bytes).max(1);
-        let mut next = *echoed;
-        while *echoed < count {
+        let (mut next, mut echoed_ns) = (self.opened, self.links.now_ns());
+        while self.opened < count {
             // Starting slowly spares a server with a short accept queue.
-            while next < count && links.outstanding < most.min(4 + *echoed / 2) {
-                links.request(next as usize, 0, 1)?;
+            while next < count && self.links.outstanding < most.min(4 + self.opened / 2) {
+                self.links.request(next as usize, 0, 1)?;
                 next += 1;
             }
-            let deadline_ns = links.progress_ns + timeout_ns;
-            if links.now_ns() > deadline_ns {
+            let now_ns = self.links.now_ns();
+            let deadline_ns = self.deadline_ns(echoed_ns, now_ns);
+            if now_ns > deadline_ns {
                 return Err(self.silent());
             }
-            links.turn(Wait::Until(deadline_ns), |_| {
-                *echoed += 1;
+            self.links.turn(Wait::Until(deadline_ns), |reply| {
+                (self.opened, echoed_ns) = (self.opened + 1, reply.now_ns);
                 false
             })?;
         }
@@ -197,12 +198,19 @@ impl Generator {
         self.job.timeout.as_nanos() as u64
     }
 
-    /// When waiting for replies ends, if load stops at `end_ns`.
-    fn deadline_ns(&self, end_ns: u64) -> u64 {
-        match self.links.outstanding {
-            0 => u64::MAX,
-            _ => self.links.progress_ns.min(end_ns) + self.timeout_ns(),
+    /// When waiting for replies ends, if load stops at `end_ns`. Once that is seen to have passed,
+    /// a little is added: it may be the generator that was stalled, with the replies waiting.
+    fn deadline_ns(&mut self, end_ns: u64, now_ns: u64) -> u64 {
+        let from_ns =
+            if self.links.outstanding == 0 { end_ns } else { self.links.progress_ns.min(end_ns) };
+        let deadline_ns = from_ns.saturating_add(self.timeout_ns());
+        if now_ns <= deadline_ns {
+            return deadline_ns;
         }
+        if self.grace_ns.start != deadline_ns {
+            self.grace_ns = deadline_ns..now_ns + self.timeout_ns() / 10;
+        }
+        self.grace_ns.end
     }
 
     /// Counts what is still unanswered, and samples each at its age, so that the percentiles
@@ -237,7 +245,7 @@ impl Generator {
         let cut = self.links.all.iter().find_map(|link| Some((link.number, link.cut_at()?)));
         anyhow::Error::msg(match cut {
             Some((number, offset)) => format!(
-                "connection {number}: the reply stopped at offset {offset}, and {timeout} passed"
+                "connection {number}: the reply was unfinished at offset {offset} after {timeout}"
             ),
             None => format!("the server was silent for {timeout}"),
         })

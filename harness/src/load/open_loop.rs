@@ -38,7 +38,7 @@ impl Generator {
         seen.slice.window_ns = window_ns as i64;
 
         while now_ns < end_ns || self.links.outstanding > 0 || schedule.next_ns() < end_ns {
-            if now_ns > self.deadline_ns(end_ns).min(end_ns + self.timeout_ns()) {
+            if now_ns > self.deadline_ns(end_ns, now_ns) {
                 while let Some(due_ns) = schedule.take_before(end_ns.min(now_ns)) {
                     seen.totals.offered += i64::from(in_window.contains(&due_ns));
                     seen.totals.unanswered += 1;
@@ -70,7 +70,7 @@ impl Generator {
             let ends_ns = if draining { u64::MAX } else { end_ns };
             let wakes_ns = (if sends { schedule.next_ns() } else { ends_ns })
                 .min(slow_due_ns.unwrap_or(u64::MAX))
-                .min(self.deadline_ns(end_ns));
+                .min(self.deadline_ns(end_ns, now_ns));
             let wait = self.wait_for(wakes_ns.saturating_sub(now_ns));
             let spin = matches!(wait, Wait::No);
             let busy = self.links.turn(wait, |reply| {

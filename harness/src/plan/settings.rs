@@ -108,7 +108,7 @@ settings! {
     /// The least length of a slice [default: 10ms; 250ms in open loop]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     slice: Option<Typed<Time>>,
-    /// How long a reply may take [default: 5s]
+    /// How long the server may be silent, or take over its last replies [default: 5s]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     timeout: Option<Typed<Time>>,
 

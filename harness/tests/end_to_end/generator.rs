@@ -21,6 +21,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_pause_delays_every_request_that_was_due_in_it,
         overload_is_flagged_and_takes_bounded_memory,
         a_generator_behind_its_schedule_is_flagged,
+        a_generators_own_stall_is_not_blamed_on_the_server,
+        a_crawling_reply_does_not_outlast_the_timeout,
         a_short_run_withholds_percentiles,
         a_low_rate_on_many_connections_is_spread_evenly,
     ]
@@ -118,6 +120,25 @@ fn a_generator_behind_its_schedule_is_flagged() {
     sleep(PAUSE);
     load.signal(Signal::SIGCONT);
     assert_flagged(&load.end().with(0).json(), "client-bound");
+}
+
+fn a_generators_own_stall_is_not_blamed_on_the_server() {
+    for rate in ["", "--rate 2k"] {
+        let ((address, log), sandbox) = (misbehaving::start(Fault::IsSluggish), Sandbox::new());
+        let flags = format!("--connections 20 --duration 3s --timeout 1s {rate}");
+        let load = sandbox.start(&format!("load {address} --json {flags}"));
+        eventually("load is under way", || log.lock().unwrap().len() > 300);
+        load.signal(Signal::SIGSTOP);
+        sleep(PAUSE * 3);
+        load.signal(Signal::SIGCONT);
+        assert_eq!(load.end().with(0).json()["unanswered"], 0);
+    }
+}
+
+fn a_crawling_reply_does_not_outlast_the_timeout() {
+    let flags = "--connections 1 --duration 100ms --timeout 500ms";
+    load(Fault::Crawls(0), flags).0.with(1).saying("0 of 1 connections").saying("unfinished");
+    assert_eq!(result(Fault::Crawls(2), flags)["unanswered"], 1);
 }
 
 fn a_short_run_withholds_percentiles() {

@@ -16,6 +16,8 @@ pub enum Fault {
     Pads,
     Cuts,
     Trickles,
+    /// A byte in 100 ms, from this reply on.
+    Crawls(u64),
     /// These three happen at the 200th message.
     Dies,
     GoesSilent,
@@ -60,9 +62,15 @@ fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
                 let until = spent()? + Duration::from_millis(1);
                 while spent()? < until {}
             }
+            Fault::Crawls(from) if turn >= from => {
+                for byte in reply.drain(..) {
+                    client.write_all(&[byte])?;
+                    sleep(PAUSE / 4);
+                }
+            }
             _ => {}
         }
-        let piece = if fault == Fault::Trickles { 1 } else { reply.len() };
+        let piece = if fault == Fault::Trickles { 1 } else { reply.len().max(1) };
         reply.chunks(piece).try_for_each(|piece| client.write_all(piece))?;
     }
     Ok(())
