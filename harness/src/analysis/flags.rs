@@ -43,7 +43,8 @@ impl Flag {
             Self::Imprecise => "--max-time ran out before --precision was reached. Raise it.",
             Self::Sharded => {
                 "Several server processes shared the connections, so select and poll scan only \
-                 a part. Raise the hard descriptor limit to get one process."
+                 a part. For one process, raise the hard descriptor limit, and for threads \
+                 vm.max_map_count too."
             }
             Self::Oversubscribed => {
                 "Workers had no core each to themselves, so this shows overhead and not scaling. \

@@ -56,9 +56,18 @@ fn place(grid: &Grid, cell: usize) -> String {
         (Flag::Sharded, "sharded"),
         (Flag::Disturbed, "disturbed"),
     ];
-    let raised =
-        caveats.iter().filter(|(flag, _)| grid.cells[cell].iter().any(|row| row.has(*flag)));
-    format!("At {}{}", grid.layout.label(cell), within(&raised.map(|it| it.1).join("; ")))
+    let mut raised = caveats.into_iter().filter_map(|(flag, words)| {
+        let (with, without): (Vec<_>, Vec<_>) = grid.cells[cell]
+            .iter()
+            .filter(|row| row.measured().is_some())
+            .partition(|row| row.has(flag));
+        match (with.is_empty(), without.is_empty()) {
+            (true, _) => None,
+            (_, true) => Some(words.into()),
+            _ => Some(format!("{} {words}", listed(with.into_iter().map(Row::label)))),
+        }
+    });
+    format!("At {}{}", grid.layout.label(cell), within(&raised.join("; ")))
 }
 
 /// `a, b and c`.
@@ -135,12 +144,28 @@ fn against_baseline(rows: &[Row]) -> Option<String> {
             listed(unresolved.iter().map(|it| it.0))
         ));
     }
-    let basis = if by_cpu { " and by CPU per echo, as the generator was the limit" } else { "" };
+    clauses.extend(rows.iter().filter(|_| by_cpu).filter_map(contrary_throughput));
+    let basis = match rows.iter().all(|row| row.has(Flag::ClientBound) || row.measured().is_none())
+    {
+        _ if !by_cpu => "",
+        true => " and by CPU per echo, as the generator was the limit",
+        false => " and by CPU per echo, as the generator limited some",
+    };
     let ranking =
         sentence(clauses).map(|clauses| format!("against {}{basis}, {clauses}", baseline.label()));
     let said =
         ranking.into_iter().chain(copies.first().and_then(|copy| noise(copy, baseline))).join(" ");
     (!said.is_empty()).then_some(said)
+}
+
+/// A server can look cheap by leaving more of the kernel's work to the generator, or the reverse.
+fn contrary_throughput(row: &Row) -> Option<String> {
+    let (cpu, throughput) = (Metric::CpuRatio.of(row)?, Metric::ThroughputRatio.of(row)?);
+    let is_contrary = cpu.is_below(1.0) && throughput.is_below(0.98)
+        || cpu.is_above(1.0) && throughput.is_above(1.02);
+    is_contrary.then(|| {
+        format!("yet {} has {} the throughput", row.label(), Unit::Ratio.show_estimate(throughput))
+    })
 }
 
 fn noise(copy: &Row, baseline: &Row) -> Option<String> {

@@ -201,7 +201,7 @@ impl Metric {
             // The kernel samples the split at each tick.
             Self::KernelShare if totals.server.cpu_ns < 500_000_000 => None,
             Self::KernelShare => {
-                point(1.0 - totals.server.user_ns as f64 / totals.server.cpu_ns as f64)
+                point(1.0 - totals.server.user_ns.max(0) as f64 / totals.server.cpu_ns as f64)
             }
             Self::HandOff => {
                 row.cell.ring().and(mean(&per_launch(measured, |sum| 1e6 / echoes_per_s(sum))))

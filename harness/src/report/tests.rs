@@ -76,6 +76,16 @@ fn a_difference_within_its_interval_is_unresolved() {
 }
 
 #[test]
+fn a_cheaper_server_with_less_throughput_is_called_both() {
+    let mut record = record(&[[DEAR, CHEAP]], true);
+    let Outcome::Measured(poll) = &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[1] else {
+        unreachable!()
+    };
+    poll.launches.iter_mut().for_each(|launch| launch.slices[0].window_ns *= 2);
+    assert_found(&record, "cheaper; yet poll has 0.500× (0.500–0.500) the throughput.");
+}
+
+#[test]
 fn a_client_bound_cell_is_judged_by_cpu() {
     let tied = record(&[[CHEAP, DEAR]], true);
     assert_found(&tied, "as the generator was the limit, poll is 2.00× (1.95–2.05) costlier");
