@@ -98,14 +98,14 @@ fn against_baseline(rows: &[Row]) -> Option<String> {
         false => Metric::ThroughputRatio.of(row),
     };
     let mut rivals =
-        rivals.into_iter().filter_map(|row| Some((row.label(), advantage(row)?))).collect_vec();
+        rivals.into_iter().filter_map(|row| Some((row, advantage(row)?))).collect_vec();
     rivals.sort_by(|a, b| b.1.value.total_cmp(&a.1.value));
-    let side = |named: Vec<(&str, Estimate)>, word: &str| {
-        let with_figure = |(label, by): &(&str, Estimate)| {
-            format!("{label} is {} {word}", Unit::Ratio.show_estimate(*by))
+    let side = |named: Vec<(&Row, Estimate)>, word: &str| {
+        let with_figure = |(row, by): &(&Row, Estimate)| {
+            format!("{} is {} {word}", row.label(), Unit::Ratio.show_estimate(*by))
         };
         let mut clauses = named.iter().take(MOST_NAMED).map(with_figure).collect_vec();
-        let rest = named.iter().skip(MOST_NAMED).map(|it| it.0).collect_vec();
+        let rest = named.iter().skip(MOST_NAMED).map(|it| it.0.label()).collect_vec();
         if !rest.is_empty() {
             let verb = if rest.len() == 1 { "is" } else { "are" };
             clauses.push(format!("{} {verb} {word} by less", listed(rest)));
@@ -123,26 +123,20 @@ fn against_baseline(rows: &[Row]) -> Option<String> {
     let mut clauses = [side(ahead, better), side(behind, worse)].concat();
     // Throughput shows only part of a difference when the generator is close to its own limit.
     let mut unresolved = Vec::new();
-    for tied in rivals.iter().filter(|it| !it.1.is_above(1.0) && !it.1.is_below(1.0)) {
-        let cpu =
-            rows.iter().find(|row| row.label() == tied.0).and_then(|it| Metric::CpuRatio.of(it));
-        let (by, word) = match cpu {
+    for (tied, _) in rivals.iter().filter(|it| !it.1.is_above(1.0) && !it.1.is_below(1.0)) {
+        let (by, word) = match Metric::CpuRatio.of(tied) {
             Some(cpu) if cpu.is_above(1.0) => (cpu, "costlier"),
             Some(cpu) if cpu.is_below(1.0) => (cpu.map(f64::recip), "cheaper"),
             _ => {
-                unresolved.push(tied);
+                unresolved.push(tied.label());
                 continue;
             }
         };
-        let by = Unit::Ratio.show_estimate(by);
-        clauses
-            .push(format!("{} is {by} {word} in CPU per echo, with throughput unresolved", tied.0));
+        let (label, by) = (tied.label(), Unit::Ratio.show_estimate(by));
+        clauses.push(format!("{label} is {by} {word} in CPU per echo, with throughput unresolved"));
     }
     if !unresolved.is_empty() {
-        clauses.push(format!(
-            "the difference is unresolved for {}",
-            listed(unresolved.iter().map(|it| it.0))
-        ));
+        clauses.push(format!("the difference is unresolved for {}", listed(unresolved)));
     }
     clauses.extend(rows.iter().filter(|_| by_cpu).filter_map(contrary_throughput));
     let basis = match rows.iter().all(|row| row.has(Flag::ClientBound) || row.measured().is_none())

@@ -54,6 +54,16 @@ fn record(costs_us: &[[[f64; 3]; 2]], is_client_bound: bool) -> Record {
     }
 }
 
+/// In the first cell.
+fn measured(record: &mut Record, contender: usize) -> &mut Measured {
+    let Outcome::Measured(measured) =
+        &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[contender]
+    else {
+        unreachable!()
+    };
+    measured
+}
+
 #[track_caller]
 fn assert_found(record: &Record, words: &str) {
     let findings = super::findings::of(&Grid::all(record).unwrap()[0]).join("\n");
@@ -78,9 +88,7 @@ fn a_difference_within_its_interval_is_unresolved() {
 #[test]
 fn a_cheaper_server_with_less_throughput_is_called_both() {
     let mut record = record(&[[DEAR, CHEAP]], true);
-    let Outcome::Measured(poll) = &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[1] else {
-        unreachable!()
-    };
+    let poll = measured(&mut record, 1);
     poll.launches.iter_mut().for_each(|launch| launch.slices[0].window_ns *= 2);
     assert_found(&record, "cheaper; yet poll has 0.500× (0.500–0.500) the throughput.");
 }
@@ -94,9 +102,9 @@ fn a_client_bound_cell_is_judged_by_cpu() {
 #[test]
 fn a_tie_in_throughput_does_not_hide_a_difference_in_cpu() {
     let mut tied = record(&[[CHEAP, DEAR]], true);
-    for outcome in &mut tied.trials.get_mut(&(0, 0)).unwrap().outcomes {
-        let Outcome::Measured(measured) = outcome else { unreachable!() };
-        measured.launches.iter_mut().for_each(|launch| launch.totals.client_cpu_ns /= 2);
+    for contender in 0..2 {
+        let launches = &mut measured(&mut tied, contender).launches;
+        launches.iter_mut().for_each(|launch| launch.totals.client_cpu_ns /= 2);
     }
     assert_found(
         &tied,
@@ -175,10 +183,7 @@ fn sampled_kernel_time_is_not_trusted_under_even_arrivals() {
             unreachable!()
         };
         (traffic.rate_per_s, traffic.arrivals) = (Some(1e5), arrivals);
-        let Outcome::Measured(measured) = &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[0]
-        else {
-            unreachable!()
-        };
+        let measured = measured(&mut record, 0);
         measured.shape.watched_cores = 1;
         measured.launches[0].totals.foreign_ns = 1_000_000_000;
         let row = &Grid::all(&record).unwrap()[0].cells[0][0];
