@@ -9,10 +9,12 @@ mod cli;
 mod last_words;
 mod load;
 mod measure;
+mod output;
 mod plan;
 mod process;
 mod record;
 mod report;
+mod text;
 mod units;
 
 use std::process::ExitCode;

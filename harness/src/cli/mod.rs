@@ -21,8 +21,10 @@ use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
 use crate::measure::Abort;
+use crate::output::Occupied;
 use crate::plan::builtin;
 use crate::record::{Build, Record};
+use crate::text::{one_line, printable};
 use crate::{agent, report};
 
 const FAILED: u8 = 1;
@@ -92,14 +94,14 @@ fn usage<T>(result: Result<T>) -> Result<T> {
 
 /// A reader that has left is no error: the work is done, or is still worth finishing.
 fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    match writeln!(io::stdout(), "{}", printable(&text.to_string())) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
 }
 
 fn tell(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
 /// A folder under `results/` that does not exist yet.
@@ -118,13 +120,18 @@ pub fn main() -> u8 {
             tell(error.to_string().lines().take_while(|line| !line.is_empty()).join(" "));
             return USAGE;
         }
+        // In colour, clap would pass on the escape codes of an argument that it quotes.
+        Err(error) if error.use_stderr() => {
+            tell(error.to_string().trim_end());
+            return USAGE;
+        }
         Err(error) => error.exit(),
     };
     verb.act().unwrap_or_else(|error| {
-        tell(format_args!("error: {}", format!("{error:#}").replace(char::is_control, " ")));
+        tell(format_args!("error: {}", one_line(&format!("{error:#}"))));
         match error.downcast_ref() {
             Some(Abort::Interrupted) => INTERRUPTED,
-            _ if error.is::<Usage>() => USAGE,
+            _ if error.is::<Usage>() || error.is::<Occupied>() => USAGE,
             _ => FAILED,
         }
     })

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::units;
+use crate::{text, units};
 
 const STEPS: u64 = 1000;
 
@@ -32,7 +32,7 @@ impl Progress {
         if self.bar.is_hidden() {
             super::tell(format_args!("{} {cell}", self.bar.prefix()));
         }
-        self.bar.set_message(cell);
+        self.bar.set_message(text::one_line(&cell));
     }
 
     /// `share` is of the current cell.

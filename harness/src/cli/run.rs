@@ -9,6 +9,7 @@ use clap::Args;
 use super::progress::Progress;
 use super::{FAILED, dry_run, fresh_folder, print_report, tell, usage};
 use crate::measure::{self, Hosts, Placing};
+use crate::output;
 use crate::plan::{self, settings::Settings};
 use crate::record::{Build, FORMAT, Host, Manifest, Outcome, Part, Record, Recorder};
 use crate::report::facts;
@@ -42,6 +43,7 @@ impl Run {
         usage(self.placing.check())?;
         let folder = self.out.clone().unwrap_or_else(|| fresh_folder(""));
         let earlier = usage(self.earlier_run(&folder))?;
+        output::check(&folder, &output::REPORT)?;
         let seed = self
             .seed
             .or(earlier.as_ref().map(|it| it.manifest.seed))

@@ -15,6 +15,7 @@ use super::settings::Settings;
 use super::values::unknown;
 
 const MOST_BYTES: u64 = 256 * 1024;
+const STRAY_COMMA: &str = "a list needs brackets, as in [12, 500], and a number has no comma";
 
 pub fn read(path: &Path) -> Result<Settings> {
     let mut bytes = Vec::new();
@@ -34,7 +35,11 @@ pub fn parse(text: &str) -> Result<Settings> {
         let line = text[..span.map_or(0, |span| span.start)].matches('\n').count() + 1;
         anyhow!("line {line}: {message}")
     };
-    let table = DeTable::parse(&text).map_err(|error| at(error.span(), error.message()))?;
+    let table = DeTable::parse(&text).map_err(|error| {
+        let rest = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
+        let is_bare_list = rest.starts_with(',') && error.message().contains("newline");
+        at(error.span(), if is_bare_list { STRAY_COMMA } else { error.message() })
+    })?;
     let span = table.span();
     let table = lower_keys(table.into_inner()).map_err(|span| at(Some(span), "duplicate key"))?;
     Settings::deserialize(Deserializer::from(Spanned::new(span, table))).map_err(|error| {
@@ -73,6 +78,8 @@ fn lower_keys(table: DeTable) -> Result<DeTable, Range<usize>> {
             DeValue::Array(items) => {
                 items.iter_mut().try_for_each(|it| lower_within(it.get_mut()))?
             }
+            // As typed, or `10.000` would be 10 before anyone could doubt it.
+            DeValue::Float(number) => *value = DeValue::String(number.as_str().to_owned().into()),
             _ => {}
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Values as people type them. Flags and files share one parser for each.
 
 use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -16,9 +17,15 @@ pub fn canonical(word: &str) -> String {
     word.trim().to_lowercase().replace('_', "-")
 }
 
-/// Names the nearest known word, or all of them if none is near.
+/// Names the known words that begin with this one, or else the nearest, or all of them if none is near.
 pub fn unknown(what: &str, word: &str, known: &[impl AsRef<str>]) -> String {
     let known = known.iter().map(AsRef::as_ref);
+    let stem = canonical(word) + "-";
+    let family = known.clone().filter(|it| canonical(it).starts_with(&stem));
+    let family = family.map(|it| format!("`{it}`")).join(" or ");
+    if !family.is_empty() {
+        return format!("unknown {what} `{word}`; did you mean {family}?");
+    }
     let nearness = |other: &str| strsim::jaro_winkler(&canonical(word), &canonical(other));
     let nearest = known.clone().min_by(|a, b| nearness(b).total_cmp(&nearness(a)));
     match nearest.filter(|nearest| nearness(nearest) > 0.7) {
@@ -37,6 +44,48 @@ fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
+fn is_digits(text: &str, lengths: RangeInclusive<usize>) -> bool {
+    lengths.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Much of the world writes ten thousand as `10.000`.
+fn refuse_thousands_point(text: &str) -> Result<(), String> {
+    let text = text.trim();
+    let Some((first, rest)) = text.split_once('.') else { return Ok(()) };
+    let is_grouped = is_digits(first, 1..=3) && rest.split('.').all(|it| is_digits(it, 3..=3));
+    if !is_grouped || first.starts_with('0') {
+        return Ok(());
+    }
+    let small = match text.parse::<f64>() {
+        Ok(value) if value.to_string() == text => format!(" or {text}0"),
+        Ok(value) => format!(" or {value}"),
+        Err(_) => String::new(),
+    };
+    Err(format!("`{text}` is ambiguous; write {}{small}", text.replace('.', "")))
+}
+
+/// Finds two neighbours in a list that may be one number with a thousands comma, as in `12,500`.
+///
+/// They can be if they are the whole list, or if the list falls back to them, as `5k,12,500` does.
+/// They are not if they look like steps of a sweep, as `10,100`, `16,256` and `50,200` do.
+fn thousands_comma<'a>(items: &[&'a str]) -> Option<(&'a str, &'a str)> {
+    let is_sweep = |low: u32, high: u32| {
+        let is_round = |it: u32| it.is_multiple_of(10) || it.is_multiple_of(25);
+        let is_near = (is_round(low) || low.is_power_of_two()) && high <= 10 * low;
+        high == 100 || high.is_power_of_two() || (is_near && is_round(high))
+    };
+    items.iter().tuple_windows().enumerate().find_map(|(index, (&first, &second))| {
+        let first = first.trim_start();
+        if !is_digits(first, 1..=3) || !is_digits(second, 3..=3) {
+            return None;
+        }
+        let falls = index > 0 && decimal(items[index - 1]) > decimal(first);
+        let is_doubtful = items.len() == 2 || falls;
+        (is_doubtful && !is_sweep(first.parse().ok()?, second.parse().ok()?))
+            .then_some((first, second))
+    })
+}
+
 /// `10000`, `10_000` or `10k`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Whole<const LEAST: u64, const MOST: u64>(pub u64);
@@ -45,10 +94,27 @@ impl<const LEAST: u64, const MOST: u64> FromStr for Whole<LEAST, MOST> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        refuse_thousands_point(text)?;
         let fits =
             |value: &f64| value.fract() == 0.0 && (LEAST as f64..=MOST as f64).contains(value);
         let value = decimal(text).filter(fits).map(|value| Self(value as u64));
         value.ok_or(format!("`{text}` is not a whole number from {LEAST} to {MOST}"))
+    }
+}
+
+/// Requests a second: `0.5`, `200` or `12.5k`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code)]
+pub struct Rate(pub f64);
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        refuse_thousands_point(text)?;
+        let rate = decimal(text.trim().trim_end_matches("/s"));
+        let rate = rate.filter(|rate| (0.01..=1e8).contains(rate)).map(Self);
+        rate.ok_or(format!("`{text}` is not a rate from 0.01 to 100M requests a second"))
     }
 }
 
@@ -60,6 +126,7 @@ impl<const LEAST: u64> FromStr for Size<LEAST> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        refuse_thousands_point(text)?;
         let plain = text.trim().replace('_', "");
         let fractional = plain.parse::<f64>().is_ok_and(|bytes| bytes.fract() != 0.0);
         let bytes = plain.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
@@ -182,7 +249,12 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Typed<T> {
         fn text(value: &toml::Value) -> String {
             match value {
                 toml::Value::String(text) => text.clone(),
-                toml::Value::Array(items) => items.iter().map(text).join(","),
+                toml::Value::Array(items) => {
+                    let items = items.iter().map(text).collect_vec();
+                    let is_ambiguous =
+                        thousands_comma(&items.iter().map(String::as_str).collect_vec()).is_some();
+                    items.join(if is_ambiguous { ", " } else { "," })
+                }
                 other => other.to_string(),
             }
         }
@@ -198,11 +270,20 @@ impl<T: FromStr<Err: Display>> FromStr for List<T> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let items = text.trim().trim_end_matches(',').split(',').map(str::trim).collect_vec();
-        let is_group =
-            |item: &&str| item.len() == 3 && item.starts_with('0') && !item.contains('.');
+        let spaced = text.trim().trim_end_matches(',').split(',').collect_vec();
+        let items = spaced.iter().map(|item| item.trim()).collect_vec();
+        if items == [""] {
+            return Err("the list is empty; give at least one value, or leave it out".into());
+        }
+        let is_group = |item: &&str| is_digits(item, 3..=3) && item.starts_with('0');
         if items.iter().skip(1).any(is_group) {
             return Err("a comma separates values here; write ten thousand as 10k or 10000".into());
+        }
+        if let Some((first, second)) = thousands_comma(&spaced) {
+            return Err(format!(
+                "`{first},{second}` is ambiguous; write {first}{second} for one value, \
+                 or '{first}, {second}' with a space for two"
+            ));
         }
         if items.len() > MOST_LISTED {
             return Err(format!("a list may have at most {MOST_LISTED} values"));
@@ -232,6 +313,30 @@ mod tests {
     #[test]
     fn a_thousands_comma_is_explained() {
         assert!("10,000".parse::<List<Connections>>().unwrap_err().contains("10k"));
+    }
+
+    #[test]
+    fn what_may_be_one_number_is_refused_and_sweeps_are_lists() {
+        let parse = |text: &str| text.parse::<List<Connections>>().map(|list| list.0.len());
+        let numbers = "12,500 1,500 2,500 62,500 1,250 8,192 16,384 65,535 5k,12,500 1,500,2,500 \
+                       10.000 1.500 1.000.000 100,10.000";
+        for text in numbers.split(' ') {
+            assert!(parse(text).unwrap_err().contains("ambiguous"), "{text}");
+        }
+        let lists = "10,100 1,100 1,100,1k 16,256 1,128 64,512 50,200 100,500 250,750 500,100 \
+                     1,10,500 1,500,1k 12,5000 1.500k,2k";
+        for text in lists.split(' ').chain(["12, 500"]) {
+            assert_eq!(parse(text), Ok(text.split(',').count()), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_rate_may_be_a_fraction() {
+        for (text, rate) in [("0.5", 0.5), ("0.125", 0.125), ("12.5k", 12_500.0), ("3/s", 3.0)] {
+            assert_eq!(text.parse(), Ok(Rate(rate)));
+        }
+        assert!("12.500".parse::<Rate>().unwrap_err().ends_with("write 12500 or 12.5"));
+        assert!(["0", "-1", "inf", "101M"].iter().all(|text| text.parse::<Rate>().is_err()));
     }
 
     #[test]

@@ -18,6 +18,7 @@ use super::table::{Table, wrapped};
 use crate::analysis::flags::Flag;
 use crate::analysis::stats::{Estimate, geometric_mean, quotient};
 use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, ratios};
+use crate::output::{self, Derived};
 use crate::record::{Cell, Record, Workload};
 use crate::units;
 
@@ -231,9 +232,9 @@ pub fn write(
         terminal.push(differences.for_terminal());
         markdown.push(differences.to_markdown());
     }
-    super::make_folder(folder)?;
+    let mut files = Vec::new();
     for picture in draw(&pairs, &Styles::of(&first.manifest.parts))? {
-        super::save_picture(folder, &picture)?;
+        files.extend(super::picture_files("", &picture)?);
         markdown.push(format!("![{}]({}.svg)", picture.title, picture.file));
     }
     for group in pairs.chunk_by(|a, b| a.place == b.place) {
@@ -255,6 +256,7 @@ pub fn write(
         terminal.push(format!("{}\n{}", wrapped(&heading, ""), table.for_terminal()));
         markdown.extend([format!("## {}", plain(&heading)), table.to_markdown()]);
     }
-    super::save(&folder.join("compare.md"), (markdown.join("\n\n") + "\n").as_bytes())?;
+    files.push(Derived::new("compare.md", markdown.join("\n\n") + "\n"));
+    output::write(folder, &files)?;
     Ok(Comparison { terminal: terminal.join("\n\n"), regressions })
 }

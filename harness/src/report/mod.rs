@@ -14,11 +14,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::fs;
-use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -26,6 +24,7 @@ pub use document::facts;
 pub use labels::Layout;
 pub use table::{Table, wrapped};
 
+use crate::output::{self, Derived};
 use crate::record::Record;
 use document::{Document, Picture};
 use figures::{Drafter, style::Styles};
@@ -35,13 +34,15 @@ use row::Grid;
 pub fn write(record: &Record, folder: &Path) -> Result<String> {
     let grids = Grid::all(record)?;
     let pictures = draw(record, &grids)?;
-    let figures = folder.join("figures");
-    make_folder(&figures)?;
-    pictures.par_iter().flatten().try_for_each(|picture| save_picture(&figures, picture))?;
+    let drawn = pictures.par_iter().flatten().map(|picture| picture_files("figures/", picture));
+    let mut files = drawn.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect_vec();
     let document = Document::new(record, &grids, pictures);
-    save(&folder.join("summary.csv"), &summary::render(&grids)?)?;
-    save(&folder.join("report.md"), document.to_markdown()?.as_bytes())?;
-    save(&folder.join("report.html"), document.to_html()?.as_bytes())?;
+    files.extend([
+        Derived::new("summary.csv", summary::render(&grids)?),
+        Derived::new("report.md", document.to_markdown()?),
+        Derived::new("report.html", document.to_html()?),
+    ]);
+    output::write(folder, &files)?;
     Ok(for_terminal(&document, &grids))
 }
 
@@ -71,24 +72,11 @@ fn draw(record: &Record, grids: &[Grid]) -> Result<Vec<Vec<Picture>>> {
     grids.iter().map(&mut of_grid).collect()
 }
 
-fn save_picture(folder: &Path, picture: &Picture) -> Result<()> {
-    save(&folder.join(format!("{}.svg", picture.file)), picture.svg.as_bytes())?;
-    save(&folder.join(format!("{}.png", picture.file)), &figures::to_png(&picture.svg)?)
-}
-
-// A run folder may come from anyone, so a link in it is replaced and never written through.
-
-fn make_folder(path: &Path) -> Result<()> {
-    if path.is_symlink() {
-        fs::remove_file(path)?;
-    }
-    fs::create_dir_all(path).with_context(|| format!("cannot make {}", path.display()))
-}
-
-fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    let _ = fs::remove_file(path);
-    let written = fs::File::create_new(path).and_then(|mut file| file.write_all(bytes));
-    written.with_context(|| format!("cannot write {}", path.display()))
+fn picture_files(prefix: &str, picture: &Picture) -> Result<[Derived; 2]> {
+    Ok([
+        Derived::new(format!("{prefix}{}.svg", picture.file), &*picture.svg),
+        Derived::new(format!("{prefix}{}.png", picture.file), figures::to_png(&picture.svg)?),
+    ])
 }
 
 fn for_terminal(document: &Document, grids: &[Grid]) -> String {

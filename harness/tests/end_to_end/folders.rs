@@ -92,7 +92,7 @@ fn the_report_is_rebuilt_byte_for_byte() {
     copy_record(&sandbox.path("run"), &sandbox.path("copy"));
     sandbox.run_after("export TZ=Asia/Tokyo LC_ALL=de_DE.UTF-8", "report copy").with(0);
     let original = contents(&sandbox.path("run"));
-    assert!(original.len() == 7 && contents(&sandbox.path("copy")) == original);
+    assert!(original.len() == 8 && contents(&sandbox.path("copy")) == original);
 }
 
 fn a_folder_names_no_account_and_runs_no_command() {

@@ -16,6 +16,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         serve_binds_loopback_and_load_drives_it,
         the_doctor_knows_each_backend,
         a_closed_pipe_is_no_error,
+        an_array_is_a_list_and_a_grouped_number_is_doubted,
+        no_escape_code_in_a_name_is_printed,
     ]
 }
 
@@ -24,6 +26,9 @@ fn a_mistake_gets_one_line_that_names_it() {
     let huge = format!("run --connections {hundreds} --size {hundreds} --depth {hundreds}");
     for (arguments, words) in [
         ("run --backends epol-edge", "epoll-edge"),
+        ("run --backends epoll", "`epoll-level` or `epoll-edge` or `epoll-oneshot`"),
+        ("run --rate 12,500", "12500 for one value, or '12, 500'"),
+        ("run --connections 10.000", "write 10000 or 10"),
         ("run bussy", "busy"),
         ("serve pol", "poll"),
         ("run --connections 10 --active 11", "11 active is more than the 10 open"),
@@ -92,6 +97,33 @@ fn a_mistake_in_a_file_gives_its_line() {
     plan_of("size = 8\nbackends = ['pol']").with(2).saying("line 2").saying("poll");
     plan_of("\n").with(2).saying("is empty");
     plan_of("#".repeat(300_000)).with(2).saying("limit");
+}
+
+fn an_array_is_a_list_and_a_grouped_number_is_doubted() {
+    assert!(plan_of("connections = [12,500]").with(0).stdout.contains("2 cells"));
+    plan_of("connections = '12,500'").with(2).saying("ambiguous");
+    plan_of("connections = 12,500").with(2).saying("[12, 500]");
+    plan_of("connections = 10.000").with(2).saying("ambiguous");
+    plan_of("backends = []").with(2).saying("the list is empty");
+}
+
+fn no_escape_code_in_a_name_is_printed() {
+    let (sandbox, name) = (Sandbox::new(), "a\x1b[2J\u{9b}b");
+    let file = "name = \"a\\u001b[2J\\u009bb\"\nbackends = ['poll']\nconnections = 1";
+    sandbox.write("mine.toml", file);
+    for (arguments, status) in [
+        ("run mine.toml --dry-run".into(), 0),
+        (format!("run mine.toml --time 20ms --launches 1 --out '{name}'"), 0),
+        (format!("report '{name}'"), 0),
+        (format!("compare '{name}' '{name}' --out '{name}2'"), 0),
+        (format!("show '{name}'"), 2),
+        (format!("serve '{name}'"), 2),
+        (format!("'{name}'"), 2),
+    ] {
+        let ended = sandbox.run_after("export CLICOLOR_FORCE=1", &arguments).with(status);
+        let said = ended.stdout + &ended.stderr;
+        assert!(!said.is_empty() && !said.contains(['\x1b', '\u{9b}']), "{said:?}");
+    }
 }
 
 fn every_built_in_plans_the_same_from_its_printed_text() {

@@ -7,6 +7,7 @@ mod folders;
 mod generator;
 mod input;
 mod misbehaving;
+mod output;
 mod remote;
 mod runs;
 mod support;
@@ -38,8 +39,15 @@ fn needing(what: &str, is_there: bool, trials: Vec<Trial>) -> Vec<Trial> {
 
 fn main() {
     misbehaving::serve_if_asked();
-    let modules =
-        [generator::all, runs::all, folders::all, input::all, externals::all, remote::all];
+    let modules = [
+        generator::all,
+        runs::all,
+        folders::all,
+        input::all,
+        externals::all,
+        output::all,
+        remote::all,
+    ];
     let mut arguments = Arguments::from_args();
     // Runs pin themselves to the same cores, however many the machine has.
     arguments.test_threads.get_or_insert(2);
