@@ -6,6 +6,7 @@ mod agent;
 mod analysis;
 mod catalogue;
 mod cli;
+mod host;
 mod last_words;
 mod load;
 mod measure;

@@ -3,8 +3,6 @@
 //! An agent takes one role, and ends, with all that it started, when its stdin closes.
 
 mod external;
-pub mod host;
-mod limits;
 pub mod protocol;
 mod quiet;
 mod ring;
@@ -23,7 +21,7 @@ use serde_json::{Value, to_value};
 
 use crate::load::Generator;
 use crate::record::{Build, Calls, Kind, Latencies, scrub};
-use crate::{catalogue, process};
+use crate::{catalogue, host, process};
 use external::Supervised;
 use protocol::{GREETING, Heard, LEASE, Lines, Listening, Request, Snapshot};
 use quiet::falls_quiet;

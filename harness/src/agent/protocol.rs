@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
+pub use crate::host::HostCounters;
 use crate::load::{Job, Phases};
 use crate::record::{Calls, External, HandOff, Kind, Ring, Usage};
 
@@ -75,17 +76,6 @@ pub struct Listening {
 pub struct Snapshot {
     pub usage: Usage,
     pub calls: Calls,
-}
-
-/// The times are sums over the cores asked for, in steps of the kernel's 10 ms report.
-#[derive(Clone, Copy, Debug, Default, Sub, Serialize, Deserialize)]
-pub struct HostCounters {
-    pub user_ns: i64,
-    pub system_ns: i64,
-    pub interrupt_ns: i64,
-    pub steal_ns: i64,
-    pub segments_in: i64,
-    pub segments_out: i64,
 }
 
 pub enum Heard {

@@ -6,12 +6,11 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::print;
-use crate::agent::host;
 use crate::plan::settings::Settings;
 use crate::plan::{self, Site, capacity};
 use crate::record::{Build, Cell, Host, Kind, Limit, Workload};
 use crate::report::{Table, facts};
-use crate::{catalogue, units};
+use crate::{catalogue, host, units};
 
 #[derive(Args)]
 pub struct Doctor {

@@ -1,17 +1,20 @@
 //! What a host says about itself, and its machine-wide counters.
 
+mod limits;
+
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use derive_more::Sub;
 use itertools::Itertools;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::{CpuInfo, Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
+use serde::{Deserialize, Serialize};
 
-use super::limits::{self, read};
-use super::protocol::HostCounters;
 use crate::record::{Host, scrub};
+use limits::read;
 
 pub fn describe() -> Result<Host> {
     let mask = sched_getaffinity(Pid::from_raw(0))?;
@@ -39,6 +42,17 @@ pub fn describe() -> Result<Host> {
         limits: limits::find()?,
         cores,
     })
+}
+
+/// The times are sums over the cores asked for, in steps of the kernel's 10 ms report.
+#[derive(Clone, Copy, Debug, Default, Sub, Serialize, Deserialize)]
+pub struct HostCounters {
+    pub user_ns: i64,
+    pub system_ns: i64,
+    pub interrupt_ns: i64,
+    pub steal_ns: i64,
+    pub segments_in: i64,
+    pub segments_out: i64,
 }
 
 pub fn counters(cores: &[usize]) -> Result<HostCounters> {
