@@ -130,13 +130,10 @@ impl Role {
                 to_value(())
             }
             (Request::Open { most }, Self::Generator(generator)) => to_value(generator.open(most)?),
-            (Request::Slice(phases), Self::Generator(generator)) => {
-                to_value(generator.slice(phases)?)
+            (Request::Slice(phases, pace), Self::Generator(generator)) => {
+                to_value(protocol::Seen::from(generator.slice(phases, pace)?))
             }
-            (Request::Settle, Self::Generator(generator)) => {
-                generator.settle();
-                to_value(())
-            }
+            (Request::Settle, Self::Generator(generator)) => to_value(generator.settle()?),
             (Request::TakeLatencies, Self::Generator(generator)) => {
                 to_value(generator.take_latencies()?)
             }
@@ -145,7 +142,7 @@ impl Role {
                 *self = Self::Ring(Runner::build(hand_off, ring, &cores)?);
                 to_value(())
             }
-            (Request::Slice(phases), Self::Ring(ring)) => to_value(ring.slice(phases)?),
+            (Request::Slice(phases, _), Self::Ring(ring)) => to_value(ring.slice(phases)?),
             (Request::Settle, Self::Ring(_)) => to_value(()),
             (Request::TakeLatencies, Self::Ring(_)) => to_value(Latencies::default()),
 

@@ -13,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
 pub use crate::host::HostCounters;
-use crate::load::{Job, Phases};
-use crate::record::{Calls, External, HandOff, Kind, Ring, Usage};
+use crate::load::{Job, Pace, Phases, SliceCounts};
+use crate::record::{Calls, External, HandOff, Kind, Ring, Slice, Totals, Usage};
 
 /// How often the harness tells a remote agent that it is still there.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -56,7 +56,7 @@ pub enum Request {
     /// `()`.
     BuildRing { hand_off: HandOff, ring: Ring, cores: Vec<usize> },
     /// `Seen`.
-    Slice(Phases),
+    Slice(Phases, Pace),
     /// `()`.
     Settle,
     /// `Latencies`.
@@ -64,6 +64,34 @@ pub enum Request {
 
     /// A new greeting, from a fresh process on the same connection.
     Restart,
+}
+
+/// What one generator or ring saw in one slice.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub slice: Slice,
+    pub totals: Totals,
+    /// Spinning included.
+    pub usage: Usage,
+}
+
+impl From<SliceCounts> for Seen {
+    fn from(counts: SliceCounts) -> Self {
+        let SliceCounts { echoes, backlog_growth, all_echoes, usage, .. } = counts;
+        let SliceCounts { elapsed_ns, offered, unanswered, latency_ns, .. } = counts;
+        let window_ns = counts.window_ns + counts.overrun_ns;
+        let client_cpu_ns = (usage.cpu_ns - counts.spun_ns).max(0);
+        let slice = Slice { echoes, window_ns, backlog_growth, all_echoes, server_cpu_ns: 0 };
+        let totals = Totals {
+            elapsed_ns,
+            offered,
+            unanswered,
+            latency_ns,
+            client_cpu_ns,
+            ..Totals::default()
+        };
+        Self { slice, totals, usage }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

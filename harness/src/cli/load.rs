@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{print, usage};
 use crate::analysis::{echoes_per_s, flags, steady_echoes};
-use crate::load::{Generator, Job, Phases, Spin};
+use crate::load::{Generator, Job, Pace, Phases, Spin, framing};
 use crate::plan::cells::{check_churn, count_active};
 use crate::plan::settings::{Depth, Rate};
 use crate::plan::values::{Active, Connections, Size, Time, Word};
@@ -108,11 +108,19 @@ impl Load {
         let has_other_cores =
             std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
         let job = Job {
-            traffic: traffic.clone(),
+            connections,
+            active: traffic.active,
+            size_bytes: traffic.size_bytes,
+            depth: traffic.depth,
+            churn: traffic.churn,
+            slow_clients: 0,
             targets: vec![self.address.clone()],
             slow_target: None,
             first_connection: 0,
-            framing: self.framing.0,
+            framing: match self.framing.0 {
+                Framing::Echo => framing::Framing::Echo,
+                Framing::Redis => framing::Framing::Redis,
+            },
             timeout: self.timeout.0,
             seed: self.seed.unwrap_or(fastrand::u64(..)),
             spin: if has_other_cores { Spin::BeforeSend } else { Spin::Never },
@@ -123,8 +131,14 @@ impl Load {
         generator.open(connections).with_context(|| self.address.to_string())?;
         let (connect_s, window) = (started.elapsed().as_secs_f64(), self.duration.0);
         let phases =
-            Phases { ramp: LONGEST_RAMP.min(window / 20), window, tail: Duration::ZERO, sweeps: 1 };
-        let seen = generator.slice(phases).with_context(|| self.address.to_string())?;
+            Phases { ramp: LONGEST_RAMP.min(window / 20), window, sweeps: 1, ..Phases::default() };
+        let pace = traffic.rate_per_s.map_or(Pace::Closed, |rate_per_s| Pace::Open {
+            rate_per_s,
+            arrivals: traffic.arrivals,
+        });
+        let seen = crate::agent::protocol::Seen::from(
+            generator.slice(phases, pace).with_context(|| self.address.to_string())?,
+        );
         let latencies = generator.take_latencies()?;
         let (echo, lag) = (latencies.echo.unpack()?, latencies.send_lag.unpack()?);
         let launch = Launch { slices: vec![seen.slice], totals: seen.totals, ..Launch::default() };

@@ -1,6 +1,16 @@
 //! When open-loop requests are due. Times are drawn one by one, so a backlog takes no memory.
 
+use std::time::Duration;
+
 use crate::record::Arrivals;
+
+/// The shortest window, no shorter than `window`, that is a whole number of gaps between requests.
+/// It holds the same number of evenly spaced requests wherever it starts, so its rate is exact.
+pub fn whole_gaps(window: Duration, rate_per_s: f64) -> Duration {
+    // A product such as 0.07 × 100 comes out a hair above the whole number.
+    let gaps = (window.as_secs_f64() * rate_per_s * (1.0 - 1e-12)).ceil();
+    Duration::try_from_secs_f64(gaps / rate_per_s).unwrap_or(window)
+}
 
 pub struct Schedule {
     arrivals: Arrivals,
@@ -47,6 +57,20 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+
+    #[test]
+    fn a_window_of_whole_gaps_gives_the_true_rate_from_any_start() {
+        for (rate_per_s, window_ms, requests) in [(0.5, 300, 1), (3.0, 1100, 4), (100.0, 70, 7)] {
+            let window = whole_gaps(Duration::from_millis(window_ms), rate_per_s);
+            assert!((requests as f64 / window.as_secs_f64() / rate_per_s - 1.0).abs() < 1e-6);
+            for seed in 0..100 {
+                let rng = fastrand::Rng::with_seed(seed);
+                let mut schedule = Schedule::new(rate_per_s, Arrivals::Even, 0, rng);
+                let due = std::iter::from_fn(|| schedule.take_before(window.as_nanos() as u64));
+                assert_eq!(due.count(), requests);
+            }
+        }
+    }
 
     #[test]
     fn both_kinds_keep_the_rate_and_only_poisson_gaps_vary() {

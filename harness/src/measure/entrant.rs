@@ -8,8 +8,8 @@ use muxbench_backends::Address;
 
 use super::child::{Abort, Agent, PROMPTLY, ask_all, gather};
 use super::hosts::Hosts;
-use crate::agent::protocol::{HostCounters, Listening, Request, Snapshot};
-use crate::load::{Job, Phases, Seen, Spin};
+use crate::agent::protocol::{HostCounters, Listening, Request, Seen, Snapshot};
+use crate::load::{Job, Pace, Phases, Spin, framing};
 use crate::plan::Site;
 use crate::plan::capacity::Fit;
 use crate::process::nanos;
@@ -199,22 +199,18 @@ impl<'a> Entrant<'a> {
             cores = vec![cores[share.position % cores.len()]];
         }
         let job = Job {
-            traffic: Traffic {
-                connections: share.connections,
-                active: share.active,
-                rate_per_s: whole
-                    .rate_per_s
-                    .map(|rate| rate * share.active as f64 / whole.active as f64),
-                slow: whole.slow.filter(|_| index == 0),
-                ..whole.clone()
-            },
+            connections: share.connections,
+            active: share.active,
+            size_bytes: whole.size_bytes,
+            depth: whole.depth,
+            churn: whole.churn,
+            slow_clients: whole.slow.filter(|_| index == 0).map_or(0, |slow| slow.clients),
             targets: self.listening.iter().map(|it| it.address.clone()).collect(),
             slow_target: self.listening[0].slow_address.clone(),
             first_connection,
-            framing: if let Kind::External(external) = self.kind {
-                external.framing
-            } else {
-                Framing::Echo
+            framing: match self.kind {
+                Kind::External(it) if it.framing == Framing::Redis => framing::Framing::Redis,
+                _ => framing::Framing::Echo,
             },
             timeout: self.timeout,
             seed: seed.wrapping_add(index as u64),
@@ -259,8 +255,14 @@ impl<'a> Entrant<'a> {
         // The generator gives up by itself: once in each phase at worst.
         let patience = phases.ramp + phases.window * 2 + phases.tail + self.timeout * 3 + PROMPTLY;
         let senders = self.senders();
-        let seen =
-            ask_all::<Seen>(&mut self.generators[..senders], &Request::Slice(phases), patience);
+        for (generator, index) in self.generators[..senders].iter_mut().zip(0..) {
+            let pace = self.cell.traffic().and_then(|whole| {
+                let share = self.fit.generators[index].active as f64 / whole.active as f64;
+                Some(Pace::Open { rate_per_s: whole.rate_per_s? * share, arrivals: whole.arrivals })
+            });
+            generator.send(&Request::Slice(phases, pace.unwrap_or(Pace::Closed)));
+        }
+        let seen = gather::<Seen>(&mut self.generators[..senders], patience);
         let seen = seen.map_err(|error| self.blame_server(error))?;
         let host = hosts.watcher.ask::<HostCounters>(&counters)? - host_before;
         // With requests unanswered, it may never fall quiet, and it is about to be retired.

@@ -101,11 +101,11 @@ pub fn phases(
     let mut window = least_window(cell, effort).max(wanted.min(budget));
     if senders == 1 {
         let ramp = (window / 20).min(OPEN_WINDOW / 10).max(rewarming(kind, window));
-        return Phases { ramp, window, tail: Duration::ZERO, sweeps: LEAST_SWEEPS.into() };
+        return Phases { ramp, window, sweeps: LEAST_SWEEPS.into(), ..Phases::default() };
     }
     window = window.max(JOINT_WINDOW).max(own.sweep * 2 * LEAST_SWEEPS);
     let skew = JOINT_WINDOW / 10 + own.overhead / 2;
-    Phases { ramp: own.sweep * 3 / 2 + skew, window, tail: skew, sweeps: 0 }
+    Phases { ramp: own.sweep * 3 / 2 + skew, window, tail: skew, ..Phases::default() }
 }
 
 /// A guess at one contender's wall time in a cell, from typical costs.

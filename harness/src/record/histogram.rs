@@ -23,6 +23,14 @@ impl Histogram {
         self.0.record(nanos).expect("the histogram grows");
     }
 
+    pub fn add(&mut self, other: &Self) {
+        self.0.add(&other.0).expect("the histogram grows");
+    }
+
+    pub fn clear(&mut self) {
+        self.0.reset();
+    }
+
     pub fn samples(&self) -> u64 {
         self.0.len()
     }

@@ -14,8 +14,9 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::prctl;
 use nix::unistd::{ForkResult, fork};
 
+use super::protocol::Seen;
 use super::tree::Tree;
-use crate::load::{Phases, Seen};
+use crate::load::Phases;
 use crate::process::{self, nanos};
 use crate::record::{HandOff, Ring, Usage};
 use signal::Signal;

@@ -14,7 +14,6 @@ const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
 
 pub struct Dialer {
     pub timeout: Duration,
-    /// A reset leaves no TIME_WAIT behind to slow or break what runs next.
     pub reset_on_close: bool,
 }
 
@@ -53,6 +52,18 @@ impl Dialer {
 /// Sends a delayed ACK now. An even value leaves the socket delaying the later ones.
 pub fn flush_ack(socket: &Socket) {
     set_option(socket, libc::IPPROTO_TCP, libc::TCP_QUICKACK, 2);
+}
+
+/// False for a socket that is not TCP.
+pub fn has_retransmitted(socket: &Socket) -> bool {
+    // SAFETY: the struct holds only integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let (place, mut length) = ((&raw mut info).cast(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `info`.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, place, &mut length)
+    };
+    info.tcpi_total_retrans > 0
 }
 
 /// For options that only help, and that some sockets and kernels lack.

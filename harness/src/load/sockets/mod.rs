@@ -1,0 +1,247 @@
+//! The kernel's own TCP and Unix sockets, on one edge-triggered epoll set.
+
+mod alarm;
+mod dial;
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use socket2::Socket;
+
+use super::framing::Stream;
+use super::job::Job;
+use super::transport::{Event, Setup, Transport, Wait, Waited};
+use alarm::Alarm;
+use dial::Dialer;
+
+const WATCH: EpollFlags =
+    EpollFlags::EPOLLIN.union(EpollFlags::EPOLLRDHUP).union(EpollFlags::EPOLLET);
+const HUNG_UP: EpollFlags =
+    EpollFlags::EPOLLRDHUP.union(EpollFlags::EPOLLHUP).union(EpollFlags::EPOLLERR);
+/// Tokens in the epoll set. A connection's is its index.
+const LIFELINE: u64 = u64::MAX;
+const MARK: u64 = u64::MAX - 1;
+const ALARM: u64 = u64::MAX - 2;
+
+#[derive(Default)]
+struct Connection {
+    socket: Option<Socket>,
+    /// The stretch of the request stream that the socket has had no room for.
+    unsent: Range<u64>,
+    watches_room: bool,
+}
+
+/// A socket that may have more to read.
+#[derive(Clone, Copy)]
+struct Readable {
+    connection: usize,
+    /// After a hang-up no further edge comes, so a short read does not end the reading.
+    hung_up: bool,
+}
+
+pub struct Sockets {
+    job: Job,
+    requests: Rc<Stream>,
+    dialer: Dialer,
+    all: Vec<Connection>,
+    epoll: Epoll,
+    /// epoll reports in order of arrival, so this one's event follows all that was waiting.
+    mark: EventFd,
+    alarm: Alarm,
+    events: Vec<EpollEvent>,
+    /// Those of `events` that are still to be handled.
+    batch: Range<usize>,
+    readable: Option<Readable>,
+    received: Vec<u8>,
+}
+
+impl Sockets {
+    pub fn new(Setup { job, requests, lifeline }: Setup) -> Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let (mark, alarm) = (EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?, Alarm::new()?);
+        epoll.add(&mark, EpollEvent::new(WATCH, MARK))?;
+        epoll.add(&alarm.timer, EpollEvent::new(WATCH, ALARM))?;
+        if let Some(lifeline) = lifeline {
+            epoll.add(lifeline, EpollEvent::new(HUNG_UP, LIFELINE))?;
+        }
+        Ok(Self {
+            job: job.clone(),
+            requests,
+            dialer: Dialer { timeout: job.timeout, reset_on_close: job.reset_on_close },
+            all: (0..job.all_connections()).map(|_| Connection::default()).collect(),
+            epoll,
+            mark,
+            alarm,
+            events: vec![EpollEvent::empty(); muxbench_backends::BATCH],
+            batch: 0..0,
+            readable: None,
+            received: Vec::with_capacity(Stream::LONGEST_READ),
+        })
+    }
+
+    fn connect(&self, index: usize) -> Result<Socket> {
+        let target = self.job.target(index).to_sockaddr()?;
+        let socket = self.dialer.dial(&target, self.job.number(index))?;
+        self.epoll.add(&socket, EpollEvent::new(WATCH, index as u64))?;
+        Ok(socket)
+    }
+
+    /// Sends until nothing is left or the socket is full.
+    #[inline]
+    fn write(&mut self, index: usize) -> Result<()> {
+        let Connection { socket: Some(socket), unsent, watches_room } = &mut self.all[index] else {
+            return Ok(());
+        };
+        while !unsent.is_empty() {
+            let bytes = self.requests.read(unsent.start, (unsent.end - unsent.start) as usize);
+            match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT) {
+                Ok(sent) => unsent.start += sent as u64,
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock if *watches_room => break,
+                    ErrorKind::WouldBlock => {
+                        let mut event = EpollEvent::new(WATCH | EpollFlags::EPOLLOUT, index as u64);
+                        self.epoll.modify(&*socket, &mut event)?;
+                        *watches_room = true;
+                        break;
+                    }
+                    // The hang-up comes as an event, after whatever the server said before it.
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => break,
+                    _ => return Err(error).context(self.name(index)),
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once, into `received`. Gives the length, which is 0 at the end of the stream.
+    #[inline]
+    fn read(&mut self, index: usize) -> std::io::Result<usize> {
+        let socket = self.all[index].socket.as_ref().ok_or(ErrorKind::WouldBlock)?;
+        self.received.clear();
+        let length =
+            socket.recv_with_flags(self.received.spare_capacity_mut(), libc::MSG_DONTWAIT)?;
+        // SAFETY: recv initialised this many bytes at the start of the spare capacity.
+        unsafe { self.received.set_len(length) };
+        Ok(length)
+    }
+
+    #[cold]
+    fn name(&self, index: usize) -> String {
+        format!("connection {}", self.job.number(index))
+    }
+
+    #[inline]
+    fn gather(&mut self, wait: Wait, now_ns: u64) -> nix::Result<usize> {
+        let timeout = match wait {
+            Wait::No => EpollTimeout::ZERO,
+            Wait::AtMostUntil(deadline_ns) => {
+                self.alarm.ring_by(deadline_ns, now_ns)?;
+                EpollTimeout::NONE
+            }
+            // epoll's own timeout is in milliseconds.
+            Wait::Until(wake_ns) => {
+                let set = PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN);
+                let left = Duration::from_nanos(wake_ns.saturating_sub(now_ns));
+                if ppoll(&mut [set], Some(left.into()), None)? == 0 {
+                    return Ok(0);
+                }
+                EpollTimeout::ZERO
+            }
+        };
+        self.epoll.wait(&mut self.events, timeout)
+    }
+}
+
+impl Transport for Sockets {
+    /// Each step is a system call, which takes far longer than the clock.
+    const STEPS_PER_CLOCK_READ: u32 = 1;
+
+    #[inline]
+    fn send(&mut self, index: usize, stretch: Range<u64>) -> Result<()> {
+        if self.all[index].socket.is_none() {
+            let socket = Some(self.connect(index).with_context(|| self.name(index))?);
+            self.all[index] = Connection { socket, unsent: stretch.clone(), watches_room: false };
+        }
+        self.all[index].unsent.end = stretch.end;
+        self.write(index)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn close(&mut self, index: usize) {
+        self.all[index].socket = None;
+        self.readable.take_if(|readable| readable.connection == index);
+    }
+
+    #[inline]
+    fn wait(&mut self, wait: Wait, now_ns: u64) -> Result<Waited> {
+        let ready = match self.gather(wait, now_ns) {
+            Err(Errno::EINTR) => 0,
+            ready => ready?,
+        };
+        self.batch = 0..ready;
+        Ok(if ready == 0 && wait == Wait::No { Waited::InVain } else { Waited::Usefully })
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+        loop {
+            if let Some(readable @ Readable { connection, hung_up }) = self.readable.take() {
+                match self.read(connection) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                    Ok(length @ 1..) => {
+                        let may_have_more = hung_up || length == self.received.capacity();
+                        self.readable = may_have_more.then_some(readable);
+                        return Ok(Some(Event::Received { connection, bytes: &self.received }));
+                    }
+                    end => return Ok(Some(Event::Ended { connection, error: end.err() })),
+                }
+            }
+            let Some(position) = self.batch.next() else { return Ok(None) };
+            let event = self.events[position];
+            match event.data() {
+                LIFELINE => return Ok(Some(Event::Stop)),
+                MARK => return Ok(Some(Event::Mark)),
+                ALARM => self.alarm.rings_ns = None,
+                token => {
+                    let (connection, flags) = (token as usize, event.events());
+                    let hung_up = flags.intersects(HUNG_UP);
+                    if hung_up || flags.contains(EpollFlags::EPOLLIN) {
+                        self.readable = Some(Readable { connection, hung_up });
+                    }
+                    if !hung_up && flags.contains(EpollFlags::EPOLLOUT) {
+                        self.write(connection)?;
+                    }
+                }
+            }
+        }
+    }
+
+    fn mark(&mut self) {
+        self.mark.write(1).expect("an eventfd counts to 2^64");
+    }
+
+    fn acknowledge(&mut self, connections: &[u32]) -> Result<()> {
+        let open = connections.iter().filter_map(|&index| self.all[index as usize].socket.as_ref());
+        open.for_each(dial::flush_ack);
+        Ok(())
+    }
+
+    fn retransmissions(&self) -> u64 {
+        0
+    }
+
+    fn has_retransmitted(&self, index: usize) -> bool {
+        self.all[index].socket.as_ref().is_some_and(dial::has_retransmitted)
+    }
+}
