@@ -1,11 +1,10 @@
-//! The state machine joined to a real socket, with its calls counted.
+//! The state machine joined to a real socket.
 
 use std::io;
 
 use socket2::Socket;
 
-use crate::echo::{Drained, Echo, Next, Stream};
-use crate::{Count, Tally};
+use crate::echo::{Drained, Echo, Next, Stream, Worker};
 
 pub struct Connection {
     pub socket: Socket,
@@ -18,31 +17,23 @@ impl Connection {
     }
 
     #[inline]
-    pub fn turn(&mut self, scratch: &mut Vec<u8>, drained: Drained, tally: &Tally) -> Next {
-        self.echo.turn(&mut Counted { socket: &self.socket, tally }, scratch, drained)
+    pub fn turn(&mut self, worker: &mut Worker, drained: Drained) -> Next {
+        self.echo.turn(&mut &self.socket, worker, drained)
     }
 }
 
-pub struct Counted<'a> {
-    pub socket: &'a Socket,
-    pub tally: &'a Tally,
-}
-
-impl Stream for Counted<'_> {
+impl Stream for &Socket {
     #[inline]
     fn recv(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
         buffer.clear();
-        self.tally.add(Count::Recv, 1);
-        let received = self.socket.recv(buffer.spare_capacity_mut())?;
+        let received = Socket::recv(self, buffer.spare_capacity_mut())?;
         // SAFETY: recv initialised this many bytes at the start of the spare capacity.
         unsafe { buffer.set_len(received) };
-        self.tally.add(Count::Bytes, received as u64);
         Ok(())
     }
 
     #[inline]
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.tally.add(Count::Send, 1);
-        self.socket.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+        self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
     }
 }

@@ -29,6 +29,8 @@ pub enum Count {
     /// Bytes received. They are counted before the echo, so a client that has its reply finds
     /// them here.
     Bytes,
+    /// Requests whose work was done. Without `Options::work`, none are counted.
+    Requests,
     /// Wake-ups for a listener whose queue another worker had emptied.
     EmptyAccepts,
 }
@@ -67,34 +69,34 @@ impl AddAssign<&Cells> for Counts {
 pub struct Cells([AtomicU64; Count::COUNT]);
 
 #[derive(Default)]
-struct Ledger {
+struct Tallies {
     live: Slab<Arc<Cells>>,
     retired: Counts,
 }
 
 /// All the tallies of one server.
 #[derive(Clone, Default)]
-pub struct Counters(Arc<Mutex<Ledger>>);
+pub struct Counters(Arc<Mutex<Tallies>>);
 
 impl Counters {
     /// A new tally, for one thread to write.
     pub fn tally(&self) -> Tally {
         let cells = Arc::<Cells>::default();
-        let key = self.ledger().live.insert(cells.clone());
+        let key = self.tallies().live.insert(cells.clone());
         Tally { cells, key, counters: self.clone(), one_writer: PhantomData }
     }
 
     /// The sum of all tallies, dropped ones included.
     pub fn read(&self) -> Counts {
-        let ledger = self.ledger();
-        let mut total = ledger.retired;
-        for (_, cells) in &ledger.live {
+        let tallies = self.tallies();
+        let mut total = tallies.retired;
+        for (_, cells) in &tallies.live {
             total += &**cells;
         }
         total
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    fn tallies(&self) -> MutexGuard<'_, Tallies> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -118,8 +120,8 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        let mut ledger = self.counters.ledger();
-        ledger.live.remove(self.key);
-        ledger.retired += &*self.cells;
+        let mut tallies = self.counters.tallies();
+        tallies.live.remove(self.key);
+        tallies.retired += &*self.cells;
     }
 }

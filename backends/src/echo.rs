@@ -1,11 +1,55 @@
-//! The protocol's state machine. It makes no syscall of its own.
+//! The protocol: the hook that every backend calls on its input, and the state machine of the
+//! readiness backends. It makes no syscall of its own.
 //!
-//! Its one rule is *never read while output is owed*. That bounds a connection's memory to one
-//! buffer, pushes back on a client that does not read, and echoes every byte before the close.
+//! The state machine's one rule is *never read while output is owed*. That bounds a connection's
+//! memory to one buffer, pushes back on a client that does not read, and echoes every byte before
+//! the close.
 
 use std::io::{self, ErrorKind};
 
-use crate::READS_PER_TURN;
+use crate::compute::compute;
+use crate::constants::{BUFFER_BYTES, READS_PER_TURN};
+use crate::counters::{Count, Counters, Tally};
+use crate::options::RequestWork;
+
+/// Finds the requests in one connection's input, however reads join or split them.
+#[derive(Default)]
+pub struct Requests {
+    /// How much of the next request has arrived.
+    partial_bytes: u32,
+}
+
+impl Requests {
+    /// Call this after each read, before echoing it. It counts the bytes, and does the work of
+    /// every request that they complete.
+    #[inline]
+    pub fn received(&mut self, bytes: usize, work: Option<RequestWork>, tally: &Tally) {
+        tally.add(Count::Bytes, bytes as u64);
+        let Some(RequestWork { cost, request_bytes }) = work else { return };
+        let arrived = u64::from(self.partial_bytes) + bytes as u64;
+        let request_bytes = u64::from(request_bytes.get());
+        self.partial_bytes = (arrived % request_bytes) as u32;
+        // One at a time, so that a request costs the same whatever arrives with it.
+        for _ in 0..arrived / request_bytes {
+            compute(cost);
+            tally.add(Count::Requests, 1);
+        }
+    }
+}
+
+/// What the connections of one thread share.
+pub struct Worker {
+    /// One read buffer serves them all, as each read is dealt with before the next.
+    buffer: Vec<u8>,
+    work: Option<RequestWork>,
+    pub tally: Tally,
+}
+
+impl Worker {
+    pub fn new(counters: &Counters, work: Option<RequestWork>) -> Self {
+        Self { buffer: Vec::with_capacity(BUFFER_BYTES), work, tally: counters.tally() }
+    }
+}
 
 /// A byte stream that may refuse with `WouldBlock`.
 pub trait Stream {
@@ -22,7 +66,7 @@ pub enum Next {
     Read,
     /// Output is owed and the socket is full: wait for room.
     Write,
-    /// The turn ended with input possibly left, which no new edge will announce.
+    /// The connection has had its share of time, and may have input left.
     Again,
     /// The peer has left, or has finished and has all its bytes.
     Close,
@@ -31,7 +75,7 @@ pub enum Next {
 /// How a turn learns that the input is drained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drained {
-    /// A stream socket that returns less than was asked for has no more: see epoll(7).
+    /// At a read that returns less than was asked for: see epoll(7).
     AtShortRead,
     /// Only `EAGAIN` is believed, at the price of one more `recv`.
     AtWouldBlock,
@@ -42,7 +86,7 @@ pub enum Drained {
 pub struct Echo {
     unsent: Box<[u8]>,
     unsent_from: u32,
-    peer_finished: bool,
+    requests: Requests,
 }
 
 impl Echo {
@@ -50,19 +94,14 @@ impl Echo {
         !self.unsent.is_empty()
     }
 
-    /// Data and FIN can share one edge. After this, a short read no longer means "wait".
-    pub fn note_peer_finished(&mut self) {
-        self.peer_finished = true;
-    }
-
     #[inline]
     pub fn turn(
         &mut self,
         stream: &mut impl Stream,
-        scratch: &mut Vec<u8>,
+        worker: &mut Worker,
         drained: Drained,
     ) -> Next {
-        self.try_turn(stream, scratch, drained).unwrap_or_else(|error| match error.kind() {
+        self.try_turn(stream, worker, drained).unwrap_or_else(|error| match error.kind() {
             ErrorKind::WouldBlock if self.owes_output() => Next::Write,
             ErrorKind::WouldBlock => Next::Read,
             ErrorKind::Interrupted => Next::Again,
@@ -74,10 +113,11 @@ impl Echo {
     fn try_turn(
         &mut self,
         stream: &mut impl Stream,
-        scratch: &mut Vec<u8>,
+        Worker { buffer, work, tally }: &mut Worker,
         drained: Drained,
     ) -> io::Result<Next> {
         if self.owes_output() {
+            tally.add(Count::Send, 1);
             self.unsent_from += stream.send(&self.unsent[self.unsent_from as usize..])? as u32;
             if (self.unsent_from as usize) < self.unsent.len() {
                 return Ok(Next::Write);
@@ -85,19 +125,22 @@ impl Echo {
             (self.unsent, self.unsent_from) = Default::default();
         }
         for _ in 0..READS_PER_TURN {
-            stream.recv(scratch)?;
-            if scratch.is_empty() {
+            tally.add(Count::Recv, 1);
+            stream.recv(buffer)?;
+            if buffer.is_empty() {
                 return Ok(Next::Close);
             }
-            match stream.send(scratch) {
-                Ok(sent) if sent == scratch.len() => {}
+            self.requests.received(buffer.len(), *work, tally);
+            tally.add(Count::Send, 1);
+            match stream.send(buffer) {
+                Ok(sent) if sent == buffer.len() => {}
                 outcome => {
-                    self.unsent = scratch[*outcome.as_ref().unwrap_or(&0)..].into();
+                    self.unsent = buffer[*outcome.as_ref().unwrap_or(&0)..].into();
                     return outcome.map(|_| Next::Write);
                 }
             }
-            let short = scratch.len() < scratch.capacity();
-            if short && drained == Drained::AtShortRead && !self.peer_finished {
+            let short = buffer.len() < buffer.capacity();
+            if short && drained == Drained::AtShortRead {
                 return Ok(Next::Read);
             }
         }
@@ -107,9 +150,11 @@ impl Echo {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
-    const SCRATCH: usize = 16;
+    const SMALL_BUFFER: usize = 16;
 
     /// A socket whose input arrives, and whose output drains, only when the test says so.
     struct Wire {
@@ -165,7 +210,14 @@ mod tests {
             let drained = if rng.bool() { Drained::AtShortRead } else { Drained::AtWouldBlock };
             let mut wire =
                 Wire { rng: rng.fork(), input, arrived: 0, read: 0, room: 0, output: vec![] };
-            let (mut echo, mut scratch) = (Echo::default(), Vec::with_capacity(SCRATCH));
+            let request_bytes = rng.u32(1..50);
+            let work = request_bytes
+                .try_into()
+                .ok()
+                .map(|request_bytes| RequestWork { cost: Duration::ZERO, request_bytes });
+            let (mut echo, counters) = (Echo::default(), Counters::default());
+            let mut worker =
+                Worker { buffer: Vec::with_capacity(SMALL_BUFFER), work, tally: counters.tally() };
             let mut next = Next::Read;
             while next != Next::Close {
                 match next {
@@ -180,11 +232,11 @@ mod tests {
                     }
                     Next::Again | Next::Close => {}
                 }
-                if wire.finished() {
-                    echo.note_peer_finished();
-                }
-                next = echo.turn(&mut wire, &mut scratch, drained);
-                assert!(echo.unsent.len() <= SCRATCH);
+                let drained = if wire.finished() { Drained::AtWouldBlock } else { drained };
+                next = echo.turn(&mut wire, &mut worker, drained);
+                let complete = wire.read as u64 / u64::from(request_bytes);
+                assert_eq!(counters.read()[Count::Requests], complete, "seed {seed}");
+                assert!(echo.unsent.len() <= SMALL_BUFFER);
             }
             assert_eq!(wire.output, wire.input, "seed {seed}");
         }

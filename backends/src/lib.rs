@@ -18,32 +18,46 @@
 //! reports readiness.
 
 mod address;
+mod backend;
+mod buffer;
+mod compute;
 mod connection;
+mod constants;
 mod counters;
 mod echo;
+mod info;
 mod libuv;
+mod limits;
 mod listener;
 mod options;
 pub mod readiness;
 mod server;
+mod service;
 mod slow;
+mod table;
 mod threads;
 mod tokio;
 mod uring;
 
-use std::io;
-use std::time::Duration;
-
 pub use address::Address;
+pub use backend::Backend;
+pub use constants::{
+    ACCEPT_PAUSE, BACKLOG, BATCH, BUFFER_BYTES, CONGESTION_CONTROL, READS_PER_TURN,
+};
 pub use counters::{Count, Counters, Counts, Tally};
+pub use echo::Requests;
+pub use info::Info;
+pub use limits::{most_threads, start_thread};
 pub use listener::{Accepted, Listener};
-pub use options::{Options, SlowPolicy, SlowRequests, Topology, Work};
-pub use server::{Server, Service};
+pub use options::{Options, RequestWork, SlowPolicy, SlowRequests, Topology, Work};
+pub use server::Server;
+pub use service::Service;
 pub use slow::{SlowLane, SlowListener};
-pub use threads::most_threads;
 pub use uring::IoUring;
 
-use readiness::{EpollEdge, EpollLevel, EpollOneshot, Mio, Poll, Polling, Readiness, Select};
+use readiness::{
+    EpollEdge, EpollEdgeDrain, EpollLevel, EpollOneshot, Mio, Poll, Polling, Readiness, Select,
+};
 
 /// Every built-in backend. A backend's position picks its colour and marker, so add at the end.
 pub const REGISTRY: &[&dyn Backend] = &[
@@ -51,9 +65,9 @@ pub const REGISTRY: &[&dyn Backend] = &[
     &Readiness::<Select>::BACKEND,
     &Readiness::<Poll>::BACKEND,
     BASELINE,
-    &Readiness::<EpollEdge<false>>::BACKEND,
-    &Readiness::<EpollOneshot>::BACKEND,
-    &Readiness::<EpollEdge<true>>::BACKEND,
+    &Readiness::<EpollEdge>::BACKEND,
+    &Readiness::<EpollOneshot>::WITH_SHARED_SET,
+    &Readiness::<EpollEdgeDrain>::BACKEND,
     &Readiness::<Polling>::BACKEND,
     &IoUring::DEFAULT,
     &Readiness::<Mio>::BACKEND,
@@ -63,72 +77,3 @@ pub const REGISTRY: &[&dyn Backend] = &[
 
 /// The backend that the others are compared with by default.
 pub const BASELINE: &dyn Backend = &Readiness::<EpollLevel>::BACKEND;
-
-// Shared by all backends, so that only the mechanism differs.
-
-/// The most bytes taken by one read.
-pub const BUFFER_BYTES: usize = 64 * 1024;
-/// The most events fetched, or connections accepted, in one turn of a loop.
-pub const BATCH: usize = 512;
-/// The reads one connection gets before its neighbours have their turn.
-pub const READS_PER_TURN: usize = 4;
-/// The accept queue's length; the kernel caps it at `net.core.somaxconn`.
-pub const BACKLOG: i32 = 4096;
-/// How long accepting rests when the process has no descriptor or thread to spare.
-pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-
-/// One way of serving the echo protocol.
-pub trait Backend: Sync {
-    /// What this backend is and can do.
-    fn info(&self) -> Info;
-
-    /// Whether it runs on this host: the version of a library it loads, or why it cannot run.
-    fn probe(&self) -> Result<Option<String>, String> {
-        Ok(None)
-    }
-
-    /// Echoes on the service's listener until its stop descriptor is readable.
-    fn serve(&self, service: Service) -> io::Result<()>;
-
-    /// The bare mechanism, if it reports readiness, for benchmarks of single calls.
-    fn selector(&self) -> Option<io::Result<Box<dyn readiness::Selector>>> {
-        None
-    }
-}
-
-/// A backend's description of itself.
-#[derive(Clone, Copy, Debug)]
-pub struct Info {
-    /// The name that users type: lower case, with hyphens.
-    pub name: &'static str,
-    /// One line for lists.
-    pub summary: &'static str,
-    /// Whether it counts every syscall it makes. A library may make calls that cannot be seen.
-    pub counts_syscalls: bool,
-    /// Whether each connection takes a thread.
-    pub thread_per_connection: bool,
-    /// Whether it supports [`Topology::Exclusive`].
-    pub exclusive_listener: bool,
-    /// Whether it supports [`Topology::SharedSet`].
-    pub shared_set: bool,
-    /// Whether it serves [`Service::slow`].
-    pub slow_requests: bool,
-    /// Whether the mechanism, as libc offers it, stops at `FD_SETSIZE`. Figures mark the place.
-    pub classically_limited: bool,
-}
-
-impl Info {
-    /// A backend that claims none of the optional abilities.
-    pub const fn new(name: &'static str, summary: &'static str) -> Self {
-        Self {
-            name,
-            summary,
-            counts_syscalls: false,
-            thread_per_connection: false,
-            exclusive_listener: false,
-            shared_set: false,
-            slow_requests: false,
-            classically_limited: false,
-        }
-    }
-}

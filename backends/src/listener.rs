@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use socket2::{Socket, Type};
 
-use crate::{Address, BACKLOG, BATCH, Count, Tally};
+use crate::address::Address;
+use crate::constants::{BACKLOG, BATCH, CONGESTION_CONTROL};
+use crate::counters::{Count, Tally};
 
 /// A bound, non-blocking listener.
 pub struct Listener {
@@ -27,13 +29,22 @@ pub enum Accepted {
 
 impl Listener {
     pub(crate) fn bind(address: &Address, reuse_port: bool) -> io::Result<Self> {
+        Self::try_bind(address, reuse_port).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+        })
+    }
+
+    fn try_bind(address: &Address, reuse_port: bool) -> io::Result<Self> {
         let sockaddr = address.to_sockaddr()?;
         let socket = Socket::new(sockaddr.domain(), Type::STREAM.nonblocking(), None)?;
         if let Address::Tcp(tcp) = address {
             socket.set_reuse_address(true)?;
             socket.set_reuse_port(reuse_port)?;
-            // Accepted sockets inherit this, which saves a call for each.
+            // Accepted sockets inherit these three, which saves calls for each.
             socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_congestion(CONGESTION_CONTROL.as_bytes())?;
+            // Or an urgent byte would be taken out of the stream, and never echoed.
+            socket.set_out_of_band_inline(true)?;
             if tcp.is_ipv6() {
                 socket.set_only_v6(true)?;
             }
@@ -109,5 +120,21 @@ fn is_exhaustion(error: &io::Error) -> bool {
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+
+    #[test]
+    fn accepted_sockets_inherit_the_congestion_control() {
+        let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), false).unwrap();
+        let _client = TcpStream::connect(listener.address().to_string()).unwrap();
+        listener.socket.set_nonblocking(false).unwrap();
+        let name = listener.socket.accept().unwrap().0.tcp_congestion().unwrap();
+        assert_eq!(str::from_utf8(&name).unwrap().trim_end_matches('\0'), CONGESTION_CONTROL);
     }
 }

@@ -1,11 +1,12 @@
 //! The settings that vary apart from the backend, and which combinations make sense.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::Info;
+use crate::info::Info;
 
 /// Declares an enum with a default, which is written in kebab case.
 macro_rules! choice {
@@ -81,6 +82,15 @@ pub struct SlowRequests {
     pub policy: SlowPolicy,
 }
 
+/// The CPU work that each request on a server's main listener takes, before its reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestWork {
+    /// CPU time per request.
+    pub cost: Duration,
+    /// The size of a request. A stream has no boundaries, so this is how requests are counted.
+    pub request_bytes: NonZeroU32,
+}
+
 /// How to run a backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
@@ -90,11 +100,13 @@ pub struct Options {
     pub workers: usize,
     /// Opens a second listener whose requests are slow.
     pub slow: Option<SlowRequests>,
+    /// Gives every request some work.
+    pub work: Option<RequestWork>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { topology: Topology::Single, workers: 1, slow: None }
+        Self { topology: Topology::Single, workers: 1, slow: None, work: None }
     }
 }
 
@@ -103,6 +115,7 @@ impl Options {
     pub fn check(&self, info: &Info, unix_socket: bool) -> Result<(), String> {
         let refusal = match (self.topology, self.slow.map(|slow| (slow.policy, slow.work))) {
             _ if self.workers == 0 => "needs at least one worker",
+            _ if self.work.is_some() && !info.request_work => "cannot add work to its requests",
             (topology, _) if info.thread_per_connection && topology != Topology::Single => {
                 "has no loops to arrange: its threads already use every core it is given"
             }
@@ -123,5 +136,22 @@ impl Options {
             _ => return Ok(()),
         };
         Err(format!("{} {refusal}", info.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_is_refused_for_a_backend_that_would_skip_it() {
+        let work = RequestWork { cost: Duration::from_micros(20), request_bytes: NonZeroU32::MIN };
+        let (options, plain) =
+            (Options { work: Some(work), ..Options::default() }, Info::new("plain", ""));
+        assert_eq!(
+            options.check(&plain, false).unwrap_err(),
+            "plain cannot add work to its requests"
+        );
+        assert_eq!(options.check(&Info { request_work: true, ..plain }, false), Ok(()));
     }
 }

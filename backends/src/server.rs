@@ -2,25 +2,18 @@
 
 use std::io;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::{Address, Backend, Counters, Counts, Listener, Options, SlowListener, Topology};
-
-/// What [`Backend::serve`] is given.
-pub struct Service {
-    /// Where the clients arrive.
-    pub listener: Listener,
-    /// Becomes readable, and stays so, when the server should stop. Watch it; never read it.
-    pub stop: Arc<EventFd>,
-    /// Where to count calls and bytes.
-    pub counters: Counters,
-    /// The second listener, if this worker serves slow requests.
-    pub slow: Option<SlowListener>,
-    /// Only `Exclusive` and `SharedSet` ask anything of the backend.
-    pub options: Options,
-}
+use crate::address::Address;
+use crate::backend::Backend;
+use crate::counters::{Counters, Counts};
+use crate::limits::start_thread;
+use crate::listener::Listener;
+use crate::options::{Options, Topology};
+use crate::service::{Service, StopOnDrop, joined};
+use crate::slow::SlowListener;
 
 /// A running backend. Dropping it stops it.
 pub struct Server {
@@ -62,12 +55,11 @@ impl Server {
             let (stop, counters) = (server.stop.clone(), server.counters.clone());
             let service =
                 Service { listener, stop: stop.clone(), counters, slow: slow.take(), options };
-            server.workers.push(thread::Builder::new().name(info.name.into()).spawn(
-                move || {
-                    let _stops_the_others = StopOnDrop(&stop);
-                    backend.serve(service)
-                },
-            )?);
+            let serve = move || {
+                let _stops_the_others = StopOnDrop(&stop);
+                backend.serve(service)
+            };
+            server.workers.push(start_thread(info.name, |thread| thread.spawn(serve))?);
         }
         Ok(server)
     }
@@ -116,19 +108,6 @@ impl Drop for Server {
         drop(StopOnDrop(&self.stop));
         let _ = self.wait();
     }
-}
-
-/// Ends all workers when one ends, even by a panic, so that none serves on short-handed.
-pub(crate) struct StopOnDrop<'a>(pub &'a EventFd);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.write(1);
-    }
-}
-
-pub(crate) fn joined(outcome: thread::Result<io::Result<()>>) -> io::Result<()> {
-    outcome.unwrap_or_else(|_| Err(io::Error::other("a worker panicked")))
 }
 
 /// One listener for each loop.

@@ -8,17 +8,21 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, thread};
 
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
+use crate::compute::compute;
 use crate::connection::Connection;
-use crate::echo::{Drained, Next};
-use crate::readiness::{EpollLevel, Interest, Selector};
-use crate::{ACCEPT_PAUSE, Accepted, BUFFER_BYTES, Counters, Listener, Tally};
-use crate::{SlowPolicy, SlowRequests, Work};
+use crate::constants::{ACCEPT_PAUSE, BATCH};
+use crate::counters::Counters;
+use crate::echo::{Drained, Next, Worker};
+use crate::limits::start_thread;
+use crate::listener::{Accepted, Listener};
+use crate::options::{SlowPolicy, SlowRequests, Work};
 
 const CHUNK: Duration = Duration::from_micros(500);
 /// The size of libuv's default pool.
@@ -35,9 +39,9 @@ pub struct SlowListener {
 /// Serves a [`SlowListener`] from inside another loop: call [`turn`](Self::turn) when readable.
 pub struct SlowLane {
     slow: SlowListener,
-    selector: EpollLevel,
-    /// Rung by the pool when a job is done, and by the lane when it wants another turn.
-    bell: Arc<EventFd>,
+    set: Epoll,
+    /// Written by the pool when a job is done, and by the lane when it wants another turn.
+    wake_up: Arc<EventFd>,
     accept_pause: TimerFd,
     /// A connection with a job under way is not here: the job owns it, so its descriptor cannot
     /// be closed and reused before the reply.
@@ -45,54 +49,53 @@ pub struct SlowLane {
     chunked: VecDeque<(Connection, Duration)>,
     to_pool: Sender<Connection>,
     from_pool: Receiver<Connection>,
-    scratch: Vec<u8>,
-    tally: Tally,
+    worker: Worker,
 }
 
 impl SlowLane {
     /// Starts the pool, if the policy has one.
     pub fn new(slow: SlowListener) -> io::Result<Self> {
-        let uncounted = Counters::default();
-        let mut selector = EpollLevel::new(&uncounted)?;
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+        let set = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let wake_up =
+            Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
         let accept_pause = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?;
-        for fd in [slow.listener.as_fd(), bell.as_fd(), accept_pause.as_fd()] {
-            selector.add(fd, Interest::Read)?;
+        for fd in [slow.listener.as_fd(), wake_up.as_fd(), accept_pause.as_fd()] {
+            watch(&set, fd, EpollFlags::EPOLLIN)?;
         }
         let (to_pool, jobs) = channel();
         let (done, from_pool) = channel();
         if slow.requests.policy == SlowPolicy::Pool {
-            start_pool(slow.requests, jobs, &done, &bell)?;
+            start_pool(slow.requests, jobs, &done, &wake_up)?;
         }
         Ok(Self {
             slow,
-            selector,
-            bell,
+            set,
+            wake_up,
             accept_pause,
             waiting: HashMap::new(),
             chunked: VecDeque::new(),
             to_pool,
             from_pool,
-            scratch: Vec::with_capacity(BUFFER_BYTES),
-            tally: uncounted.tally(),
+            // Counters of its own keep slow requests out of the server's figures.
+            worker: Worker::new(&Counters::default(), None),
         })
     }
 
     /// Does what is due. If more may be left, the lane's descriptor signals anew, so an
     /// edge-triggered caller needs no loop.
     pub fn turn(&mut self) -> io::Result<()> {
-        // Fails only with EAGAIN, when the bell was silent.
-        let _ = self.bell.read();
-        let mut events = Vec::new();
-        self.selector.wait(&mut events, Some(Duration::ZERO))?;
-        for event in &events {
-            if event.fd == self.slow.listener.as_fd().as_raw_fd() {
+        // Fails only with EAGAIN, when nobody has written to it.
+        let _ = self.wake_up.read();
+        let mut events = [EpollEvent::empty(); BATCH];
+        let ready = self.set.wait(&mut events, EpollTimeout::ZERO)?;
+        for fd in events[..ready].iter().map(|event| event.data() as RawFd) {
+            if fd == self.slow.listener.as_fd().as_raw_fd() {
                 self.accept()?;
-            } else if event.fd == self.accept_pause.as_fd().as_raw_fd() {
+            } else if fd == self.accept_pause.as_fd().as_raw_fd() {
                 self.accept_pause.wait()?;
-                self.selector.add(self.slow.listener.as_fd(), Interest::Read)?;
-            } else if let Some(connection) = self.waiting.remove(&event.fd) {
-                self.selector.remove(connection.socket.as_fd())?;
+                watch(&self.set, self.slow.listener.as_fd(), EpollFlags::EPOLLIN)?;
+            } else if let Some(connection) = self.waiting.remove(&fd) {
+                self.set.delete(&connection.socket)?;
                 self.begin(connection)?;
             }
         }
@@ -107,20 +110,20 @@ impl SlowLane {
                 self.reply(connection)?;
             }
         }
-        if !events.is_empty() || !self.chunked.is_empty() {
-            self.bell.write(1)?;
+        if ready > 0 || !self.chunked.is_empty() {
+            self.wake_up.write(1)?;
         }
         Ok(())
     }
 
     fn accept(&mut self) -> io::Result<()> {
-        let accepted = self.slow.listener.accept_batch(&self.tally, |socket| {
-            self.selector.add(socket.as_fd(), Interest::Read)?;
+        let accepted = self.slow.listener.accept_batch(&self.worker.tally, |socket| {
+            watch(&self.set, socket.as_fd(), EpollFlags::EPOLLIN)?;
             self.waiting.insert(socket.as_raw_fd(), Connection::new(socket));
             Ok(())
         })?;
         if accepted == Accepted::Exhausted {
-            self.selector.remove(self.slow.listener.as_fd())?;
+            self.set.delete(self.slow.listener.as_fd())?;
             let once = Expiration::OneShot(ACCEPT_PAUSE.into());
             self.accept_pause.set(once, TimerSetTimeFlags::empty())?;
         }
@@ -143,12 +146,12 @@ impl SlowLane {
     }
 
     fn reply(&mut self, mut connection: Connection) -> io::Result<()> {
-        let interest = match connection.turn(&mut self.scratch, Drained::AtShortRead, &self.tally) {
+        let interest = match connection.turn(&mut self.worker, Drained::AtShortRead) {
             Next::Close => return Ok(()),
-            Next::Write => Interest::Write,
-            Next::Read | Next::Again => Interest::Read,
+            Next::Write => EpollFlags::EPOLLOUT,
+            Next::Read | Next::Again => EpollFlags::EPOLLIN,
         };
-        self.selector.add(connection.socket.as_fd(), interest)?;
+        watch(&self.set, connection.socket.as_fd(), interest)?;
         self.waiting.insert(connection.socket.as_raw_fd(), connection);
         Ok(())
     }
@@ -156,8 +159,12 @@ impl SlowLane {
 
 impl AsFd for SlowLane {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.selector.as_fd()
+        self.set.0.as_fd()
     }
+}
+
+fn watch(set: &Epoll, fd: BorrowedFd, interest: EpollFlags) -> io::Result<()> {
+    Ok(set.add(fd, EpollEvent::new(interest, fd.as_raw_fd() as u64))?)
 }
 
 /// The threads end when the lane drops its end of either channel.
@@ -165,19 +172,20 @@ fn start_pool(
     requests: SlowRequests,
     jobs: Receiver<Connection>,
     done: &Sender<Connection>,
-    bell: &Arc<EventFd>,
+    wake_up: &Arc<EventFd>,
 ) -> io::Result<()> {
     let jobs = Arc::new(Mutex::new(jobs));
     for _ in 0..POOL_THREADS {
-        let (jobs, done, bell) = (jobs.clone(), done.clone(), bell.clone());
-        thread::Builder::new().name("pool".into()).spawn(move || -> Option<()> {
+        let (jobs, done, wake_up) = (jobs.clone(), done.clone(), wake_up.clone());
+        let work = move || -> Option<()> {
             loop {
                 let connection = jobs.lock().ok()?.recv().ok()?;
                 requests.spend();
                 done.send(connection).ok()?;
-                bell.write(1).ok()?;
+                wake_up.write(1).ok()?;
             }
-        })?;
+        };
+        start_thread("pool", |thread| thread.spawn(work))?;
     }
     Ok(())
 }
@@ -193,19 +201,5 @@ impl SlowRequests {
             Work::Cpu => compute(self.cost),
             Work::Blocking => thread::sleep(self.cost),
         }
-    }
-}
-
-/// Burns CPU time, not wall time: sharing a core makes it take longer, as real work would.
-fn compute(amount: Duration) {
-    let thread_cpu = || {
-        let now = nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now();
-        Duration::from(now.expect("Linux has per-thread CPU clocks"))
-    };
-    let end = thread_cpu() + amount;
-    while let Some(left) = end.checked_sub(thread_cpu()) {
-        // Reading the CPU clock enters the scheduler, which real computation would not.
-        let started = Instant::now();
-        while started.elapsed() < left {}
     }
 }

@@ -11,26 +11,67 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Scope};
 
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use slab::Slab;
 use socket2::Socket;
 
-use crate::connection::Counted;
-use crate::echo::{Drained, Echo, Next};
+use crate::backend::Backend;
+use crate::buffer;
+use crate::constants::{ACCEPT_PAUSE, BATCH};
+use crate::counters::{Count, Counters, Tally};
+use crate::echo::Requests;
+use crate::info::Info;
+use crate::limits::{check_address_space, check_threads, most_threads};
+use crate::listener::Accepted;
+use crate::options::{RequestWork, SlowRequests};
+use crate::service::Service;
 use crate::slow::has_request;
-use crate::{ACCEPT_PAUSE, Accepted, BATCH, BUFFER_BYTES, Backend, Count, Counters, Info};
-use crate::{Service, SlowRequests, Tally};
 
 const STACK_BYTES: usize = 64 * 1024;
 
-/// The most threads one process can hold under a given `vm.max_map_count`.
-///
-/// A Rust thread maps a stack, a signal stack and a guard for each. Failing to map the signal
-/// stack aborts the process, so the limit has to be known beforehand.
-pub fn most_threads(max_map_count: u64) -> u64 {
-    const KEPT_FOR_HEAP_AND_CODE: u64 = 2048;
-    max_map_count.saturating_sub(KEPT_FOR_HEAP_AND_CODE) / 4
+/// A connection's whole life. Its state is where this thread stands in the code.
+fn echo(socket: &Socket, costs: Costs, tally: &Tally) -> io::Result<()> {
+    let (mut buffer, mut requests) = (Vec::new(), Requests::default());
+    loop {
+        if let Some(slow) = costs.slow.filter(|_| has_request(socket)) {
+            slow.spend();
+        }
+
+        // Sleeps until the client sends something.
+        buffer::prepare(&mut buffer)?;
+        tally.add(Count::Recv, 1);
+        let received = restarting(|| socket.recv(buffer.spare_capacity_mut()))?;
+        if received == 0 {
+            return Ok(());
+        }
+        // SAFETY: recv initialised this many bytes at the start of the empty buffer.
+        unsafe { buffer.set_len(received) };
+        requests.received(received, costs.work, tally);
+
+        // Sleeps while the socket is full, so a client that does not read is not read from.
+        let mut sent = 0;
+        while sent < received {
+            tally.add(Count::Send, 1);
+            sent += restarting(|| socket.send_with_flags(&buffer[sent..], libc::MSG_NOSIGNAL))?;
+        }
+    }
+}
+
+/// Repeats a call that a signal has interrupted.
+fn restarting<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+/// What the requests of one listener cost beyond their echo.
+#[derive(Clone, Copy)]
+struct Costs {
+    work: Option<RequestWork>,
+    slow: Option<SlowRequests>,
 }
 
 pub struct Threads;
@@ -39,6 +80,8 @@ impl Backend for Threads {
     fn info(&self) -> Info {
         Info {
             counts_syscalls: true,
+            calls_per_echo: Some(2),
+            request_work: true,
             thread_per_connection: true,
             slow_requests: true,
             ..Info::new("threads", "a thread per connection, on blocking sockets")
@@ -46,6 +89,7 @@ impl Backend for Threads {
     }
 
     fn serve(&self, service: Service) -> io::Result<()> {
+        check_threads(1)?;
         let open = Open::default();
         thread::scope(|scope| {
             let outcome = accept_until_stopped(&service, &open, scope);
@@ -58,7 +102,7 @@ impl Backend for Threads {
     }
 }
 
-/// The sockets that have a thread.
+/// The sockets that have a thread, kept so that stopping the server can wake them.
 #[derive(Default)]
 struct Open(Mutex<Slab<Arc<Socket>>>);
 
@@ -76,26 +120,30 @@ fn accept_until_stopped<'scope>(
     let most = most_threads(procfs::sys::vm::max_map_count().map_err(io::Error::other)?) as usize;
     let tally = service.counters.tally();
     let uncounted = Counters::default();
-    let mut listeners = vec![(&service.listener, None, &service.counters)];
-    listeners.extend(service.slow.iter().map(|it| (&it.listener, Some(it.requests), &uncounted)));
+    let costs = Costs { work: service.options.work, slow: None };
+    let mut listeners = vec![(&service.listener, costs, &service.counters)];
+    if let Some(slow) = &service.slow {
+        listeners.push((
+            &slow.listener,
+            Costs { work: None, slow: Some(slow.requests) },
+            &uncounted,
+        ));
+    }
     let mut watched = vec![PollFd::new(service.stop.as_fd(), PollFlags::POLLIN)];
     watched.extend(listeners.iter().map(|it| PollFd::new(it.0.as_fd(), PollFlags::POLLIN)));
     loop {
         tally.add(Count::Wait, 1);
-        match poll(&mut watched, PollTimeout::NONE) {
-            Err(Errno::EINTR) => continue,
-            outcome => outcome?,
-        };
+        restarting(|| Ok(poll(&mut watched, PollTimeout::NONE)?))?;
         if watched[0].any() == Some(true) {
             return Ok(());
         }
-        for (&(listener, slow, counters), ready) in listeners.iter().zip(&watched[1..]) {
+        for (&(listener, costs, counters), ready) in listeners.iter().zip(&watched[1..]) {
             if ready.any() != Some(true) {
                 continue;
             }
             let room = BATCH.min(most.saturating_sub(open.sockets().len()));
             let accepted = listener.accept_up_to(room, 0, &tally, |socket| {
-                spawn(scope, open, socket, slow, counters.tally())
+                spawn(scope, open, socket, costs, counters.tally())
             })?;
             if room == 0 || accepted == Accepted::Exhausted {
                 thread::sleep(ACCEPT_PAUSE);
@@ -104,33 +152,22 @@ fn accept_until_stopped<'scope>(
     }
 }
 
+/// Gives the socket a thread, or closes it if there is none to be had.
 fn spawn<'scope>(
     scope: &'scope Scope<'scope, '_>,
     open: &'scope Open,
     socket: Socket,
-    slow: Option<SlowRequests>,
+    costs: Costs,
     tally: Tally,
 ) -> io::Result<()> {
+    check_address_space(STACK_BYTES)?;
     let socket = Arc::new(socket);
     let key = open.sockets().insert(socket.clone());
     let spawned = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
-        echo_until_closed(&socket, slow, &tally);
+        // An error, such as a reset, ends this connection and concerns no other.
+        let _ = echo(&socket, costs, &tally);
         open.sockets().remove(key);
         tally.add(Count::Close, 1);
     });
     spawned.map(drop).inspect_err(|_| drop(open.sockets().remove(key)))
-}
-
-fn echo_until_closed(socket: &Socket, slow: Option<SlowRequests>, tally: &Tally) {
-    // Left uninitialised, so only the pages that a message reaches become resident.
-    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    let (mut echo, mut stream) = (Echo::default(), Counted { socket, tally });
-    loop {
-        if let Some(slow) = slow.filter(|_| !echo.owes_output() && has_request(socket)) {
-            slow.spend();
-        }
-        if echo.turn(&mut stream, &mut buffer, Drained::AtShortRead) == Next::Close {
-            return;
-        }
-    }
 }

@@ -3,6 +3,10 @@
 //! - **Calls per echo:** `recv`, `send` and a share of one `epoll_wait`, made out of sight.
 //! - **Cost:** as epoll, plus waking and scheduling a task, and a buffer for each connection.
 //! - **Pitfall:** tasks take turns only at an `await`, so one that computes holds up its thread.
+//!
+//! tokio takes a short read to mean that the socket is drained, as `epoll_edge.rs` does, but does
+//! not watch for urgent data. So bytes behind urgent data, or behind a descriptor passed over a
+//! Unix socket, wait until the peer next sends or closes.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,27 +17,46 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Builder;
 
-use crate::server::StopOnDrop;
-use crate::{ACCEPT_PAUSE, Address, BUFFER_BYTES, Backend, Count, Counters, Info, Listener};
-use crate::{Service, SlowLane, Topology};
+use crate::address::Address;
+use crate::backend::Backend;
+use crate::buffer;
+use crate::constants::ACCEPT_PAUSE;
+use crate::counters::{Counters, Tally};
+use crate::echo::Requests;
+use crate::info::Info;
+use crate::limits::check_threads;
+use crate::listener::Listener;
+use crate::options::{RequestWork, Topology};
+use crate::service::{Service, StopOnDrop};
+use crate::slow::SlowLane;
 
 pub struct Tokio;
 
 impl Backend for Tokio {
     fn info(&self) -> Info {
         let summary = "the tokio runtime, with a task per connection";
-        Info { shared_set: true, slow_requests: true, ..Info::new("tokio", summary) }
+        Info {
+            shared_set: true,
+            slow_requests: true,
+            request_work: true,
+            stalls_at_urgent_data: true,
+            stalls_at_passed_descriptor: true,
+            ..Info::new("tokio", summary)
+        }
     }
 
     fn serve(&self, service: Service) -> io::Result<()> {
         let Service { listener, stop, counters, slow, options } = service;
         let runtime = match options.topology {
             Topology::SharedSet => {
+                // Short of threads, tokio would panic, or silently run with fewer.
+                check_threads(options.workers)?;
                 Builder::new_multi_thread().worker_threads(options.workers).enable_all().build()
             }
             _ => Builder::new_current_thread().enable_all().build(),
         }?;
-        let mut tasks = vec![runtime.spawn(or_stop(accept(listener, counters), stop.clone()))];
+        let accepting = accept(listener, options.work, counters);
+        let mut tasks = vec![runtime.spawn(or_stop(accepting, stop.clone()))];
         if let Some(slow) = slow {
             tasks.push(runtime.spawn(or_stop(serve_slow(SlowLane::new(slow)?), stop.clone())));
         }
@@ -59,25 +82,29 @@ async fn or_stop(
     task.await
 }
 
-async fn accept(listener: Listener, counters: Counters) -> io::Result<()> {
+async fn accept(
+    listener: Listener,
+    work: Option<RequestWork>,
+    counters: Counters,
+) -> io::Result<()> {
     if let Address::Tcp(_) = listener.address() {
         let listener = TcpListener::from_std(listener.into_socket().into())?;
         loop {
-            adopt(listener.accept().await, &counters).await;
+            adopt(listener.accept().await, work, &counters).await;
         }
     }
     let listener = UnixListener::from_std(listener.into_socket().into())?;
     loop {
-        adopt(listener.accept().await, &counters).await;
+        adopt(listener.accept().await, work, &counters).await;
     }
 }
 
-async fn adopt<S, A>(accepted: io::Result<(S, A)>, counters: &Counters)
+async fn adopt<S, A>(accepted: io::Result<(S, A)>, work: Option<RequestWork>, counters: &Counters)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     match accepted {
-        Ok((stream, _)) => drop(tokio::spawn(echo(stream, counters.tally()))),
+        Ok((stream, _)) => drop(tokio::spawn(echo(stream, work, counters.tally()))),
         Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
         Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
     }
@@ -85,15 +112,18 @@ where
 
 async fn echo(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    tally: crate::Tally,
+    work: Option<RequestWork>,
+    tally: Tally,
 ) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    while stream.read_buf(&mut buffer).await? > 0 {
-        tally.add(Count::Bytes, buffer.len() as u64);
+    let (mut buffer, mut requests) = (Vec::new(), Requests::default());
+    loop {
+        buffer::prepare(&mut buffer)?;
+        if stream.read_buf(&mut buffer).await? == 0 {
+            return Ok(());
+        }
+        requests.received(buffer.len(), work, &tally);
         stream.write_all(&buffer).await?;
-        buffer.clear();
     }
-    Ok(())
 }
 
 async fn serve_slow(mut lane: SlowLane) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, SamplingMode};
-use muxbench::backends::readiness::{Interest, Selector, Trigger};
+use muxbench::backends::readiness::{Interest, Selector};
 use muxbench::backends::{Backend, REGISTRY};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::SockRef;
@@ -17,18 +17,19 @@ struct Watched {
     selector: Box<dyn Selector>,
     sockets: Vec<TcpStream>,
     ready: Vec<usize>,
+    /// Whether a ready socket has to be re-armed to be reported again.
+    reports_once: bool,
 }
 
 impl Watched {
     fn new(backend: &dyn Backend, count: usize, ready: usize) -> io::Result<Self> {
-        let mut selector = backend.selector().expect("only selectors are listed")?;
+        let selector = backend.selector().expect("only selectors are listed")?;
         let (listener, mut sockets) = (TcpListener::bind("127.0.0.1:0")?, Vec::new());
         while sockets.len() < count {
             sockets.extend([TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0]);
         }
         for socket in &sockets {
             SockRef::from(socket).set_linger(Some(Duration::ZERO))?;
-            selector.add(socket.as_fd(), Interest::Read)?;
         }
         // Evenly spread: select and poll work hardest on what lies before the first ready one.
         let ready: Vec<_> = (0..ready).map(|nth| (2 * nth + 1) * count / (2 * ready)).collect();
@@ -36,13 +37,24 @@ impl Watched {
             sockets[index ^ 1].write_all(b"!")?;
             sockets[index].peek(&mut [0])?;
         }
-        Ok(Self { selector, sockets, ready })
+        let mut watched = Self { selector, sockets, ready, reports_once: false };
+        for socket in &watched.sockets {
+            // SAFETY: the sockets are dropped after the selector.
+            unsafe { watched.selector.add(socket.as_fd(), Interest::Read)? };
+        }
+        let mut events = Vec::new();
+        for _ in 0..2 {
+            events.clear();
+            watched.selector.wait(&mut events, Some(Duration::ZERO))?;
+        }
+        watched.reports_once = events.is_empty();
+        Ok(watched)
     }
 
     fn time_waits(&mut self, waits: u64) -> io::Result<Duration> {
         let (mut events, mut total) = (Vec::new(), Duration::ZERO);
         for _ in 0..waits {
-            if self.selector.trigger() != Trigger::Level {
+            if self.reports_once {
                 for &index in &self.ready {
                     self.selector.rearm(self.sockets[index].as_fd(), Interest::Read)?;
                 }
@@ -59,7 +71,8 @@ impl Watched {
         let mut totals = [Duration::ZERO; 3];
         for socket in self.sockets.iter().cycle().take(rounds as usize) {
             totals[0] += timed(|| self.selector.remove(socket.as_fd()))?;
-            totals[1] += timed(|| self.selector.add(socket.as_fd(), Interest::Read))?;
+            // SAFETY: the sockets are dropped after the selector.
+            totals[1] += timed(|| unsafe { self.selector.add(socket.as_fd(), Interest::Read) })?;
             totals[2] += timed(|| self.selector.rearm(socket.as_fd(), Interest::Read))?;
         }
         Ok(totals)

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use muxbench::backends::readiness::{EpollLevel, Event, Interest, Selector, Trigger};
+use muxbench::backends::readiness::{EpollLevel, Event, Interest, Level, Selector};
 use muxbench::backends::{Counters, Info};
 use nix::time::{ClockId, clock_gettime};
 
@@ -22,6 +22,8 @@ fn cpu_time() -> io::Result<Duration> {
 }
 
 impl Selector for Handicapped {
+    type Trigger = Level;
+
     fn info() -> Info {
         Info::new("handicapped", "epoll-level with 5% more CPU")
     }
@@ -30,12 +32,9 @@ impl Selector for Handicapped {
         Ok(Self { epoll: EpollLevel::new(counters)?, unpaid_events: 0, paid_at: cpu_time()? })
     }
 
-    fn trigger(&self) -> Trigger {
-        self.epoll.trigger()
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
-        self.epoll.add(fd, interest)
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.epoll.add(fd, interest) }
     }
 
     fn rearm(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {

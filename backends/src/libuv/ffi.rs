@@ -19,9 +19,10 @@ pub struct Buffer {
 }
 
 // From uv.h: uv_handle_type, uv_req_type and uv_poll_event.
-pub const NAMED_PIPE: c_int = 7;
-pub const POLL: c_int = 8;
-pub const TCP: c_int = 12;
+const NAMED_PIPE: c_int = 7;
+const POLL: c_int = 8;
+const TCP: c_int = 12;
+pub const HANDLES: [c_int; 3] = [NAMED_PIPE, POLL, TCP];
 pub const WRITE: c_int = 3;
 pub const READABLE: c_int = 1;
 

@@ -14,15 +14,23 @@ use std::{io, ptr};
 
 use ffi::{Api, Buffer, Object, allocate, check, data};
 
-use crate::{
-    Address, BACKLOG, BUFFER_BYTES, Backend, Count, Info, Listener, Service, SlowLane, Tally,
-};
+use crate::address::Address;
+use crate::backend::Backend;
+use crate::constants::{BACKLOG, BUFFER_BYTES};
+use crate::counters::Tally;
+use crate::echo::Requests;
+use crate::info::Info;
+use crate::listener::Listener;
+use crate::options::RequestWork;
+use crate::service::Service;
+use crate::slow::SlowLane;
 
 pub struct Libuv;
 
 impl Backend for Libuv {
     fn info(&self) -> Info {
-        Info { slow_requests: true, ..Info::new("libuv", "the system's libuv, loaded at run time") }
+        let summary = "the system's libuv, loaded at run time";
+        Info { slow_requests: true, request_work: true, ..Info::new("libuv", summary) }
     }
 
     fn probe(&self) -> Result<Option<String>, String> {
@@ -40,6 +48,12 @@ impl Backend for Libuv {
             scratch: scratch.as_mut_ptr(),
             slow: RefCell::new(service.slow.map(SlowLane::new).transpose()?),
             failure: Cell::new(None),
+            work: service.options.work,
+            // SAFETY: it takes any kind of handle.
+            handle_bytes: ffi::HANDLES
+                .map(|kind| unsafe { (uv.handle_size)(kind) })
+                .into_iter()
+                .fold(0, usize::max),
             tally: service.counters.tally(),
         };
         // SAFETY: `state` and `scratch` outlive the loop, which runs on this thread alone, and
@@ -68,6 +82,9 @@ struct State {
     scratch: *mut u8,
     slow: RefCell<Option<SlowLane>>,
     failure: Cell<Option<io::Error>>,
+    work: Option<RequestWork>,
+    /// The size of the largest kind of handle. Each handle is followed by its [`Requests`].
+    handle_bytes: usize,
     tally: Tally,
 }
 
@@ -83,21 +100,28 @@ impl State {
         unsafe { &*data(handle) }
     }
 
-    unsafe fn handle(&self, kind: c_int, init: impl FnOnce(Object) -> c_int) -> io::Result<Object> {
+    unsafe fn handle(&self, init: impl FnOnce(Object) -> c_int) -> io::Result<Object> {
         // SAFETY: see `State`. A handle that failed to initialise is unknown to the loop.
         unsafe {
-            let handle = allocate((self.uv.handle_size)(kind), ptr::from_ref(self).cast_mut());
+            let bytes = self.handle_bytes + size_of::<Requests>();
+            let handle = allocate(bytes, ptr::from_ref(self).cast_mut());
+            self.requests(handle).write(Requests::default());
             check(init(handle)).map(|()| handle).inspect_err(|_| libc::free(handle))
         }
+    }
+
+    /// Aligned, since a handle holds pointers and so its size is a multiple of theirs.
+    fn requests(&self, handle: Object) -> *mut Requests {
+        handle.wrapping_byte_add(self.handle_bytes).cast()
     }
 
     unsafe fn stream(&self) -> io::Result<Object> {
         // SAFETY: see `State`.
         unsafe {
             if self.tcp {
-                self.handle(ffi::TCP, |it| (self.uv.tcp_init)(self.event_loop, it))
+                self.handle(|it| (self.uv.tcp_init)(self.event_loop, it))
             } else {
-                self.handle(ffi::NAMED_PIPE, |it| (self.uv.pipe_init)(self.event_loop, it, 0))
+                self.handle(|it| (self.uv.pipe_init)(self.event_loop, it, 0))
             }
         }
     }
@@ -109,7 +133,7 @@ impl State {
     ) -> io::Result<()> {
         // SAFETY: see `State`.
         unsafe {
-            let poll = self.handle(ffi::POLL, |it| (self.uv.poll_init)(self.event_loop, it, fd))?;
+            let poll = self.handle(|it| (self.uv.poll_init)(self.event_loop, it, fd))?;
             check((self.uv.poll_start)(poll, ffi::READABLE, ready))
         }
     }
@@ -155,10 +179,10 @@ impl State {
     }
 
     unsafe fn echo(&self, stream: Object, length: usize) {
-        self.tally.add(Count::Bytes, length as u64);
         // SAFETY: see `State`. libuv has just read `length` bytes into the scratch buffer, and
         // the unsent tail lives until `on_written`.
         unsafe {
+            (*self.requests(stream)).received(length, self.work, &self.tally);
             let sent = match (self.uv.try_write)(stream, &Buffer { base: self.scratch, length }, 1)
             {
                 sent @ 0.. => sent as usize,

@@ -1,23 +1,30 @@
 //! What epoll's modes share: the set lives in the kernel, and a wait returns only what is ready.
 //!
-//! A mode is a choice of flags. The three files beside this one hold those choices.
+//! A mode is a choice of flags, and the rule that follows from them. Each has a file beside this
+//! one: `epoll_level.rs`, `epoll_edge.rs` and `epoll_oneshot.rs`.
 
 use std::io;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags};
 
-use super::{Event, Interest, Selector, Trigger};
-use super::{none_if_interrupted, shared_set, whole_milliseconds};
-use crate::{BATCH, Count, Counters, Info, Service, Tally};
+use super::selector::{Event, Interest, Selector, Trigger};
+use super::wait::{none_if_interrupted, whole_milliseconds};
+use crate::constants::BATCH;
+use crate::counters::{Count, Counters, Tally};
+use crate::info::Info;
 
-pub trait Mode {
-    const NAME: &str;
-    const SUMMARY: &str;
-    const TRIGGER: Trigger;
+/// Reported whether or not they were asked for.
+const BROKEN: EpollFlags = EpollFlags::EPOLLERR.union(EpollFlags::EPOLLHUP);
+/// The stream's end, and urgent data.
+const STOPS_A_READ: EpollFlags = EpollFlags::EPOLLRDHUP.union(EpollFlags::EPOLLPRI);
+
+/// A way to use epoll.
+pub trait Mode: Trigger {
+    const INFO: Info;
     /// Added to the interest in every `epoll_ctl`.
     const FLAGS: EpollFlags;
 }
@@ -41,21 +48,28 @@ impl<M: Mode> Epoll<M> {
         Self::on(self.set.clone(), batch, counters)
     }
 
+    /// `Selector::add`, which is safe with epoll: a closed socket leaves the set by itself.
+    pub(super) fn watch(&self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+        self.tally.add(Count::Control, 1);
+        Ok(self.set.add(fd, Self::request(fd, interest))?)
+    }
+
     fn request(fd: BorrowedFd, interest: Interest) -> EpollEvent {
-        let flags = interest.flags(EpollFlags::EPOLLIN, EpollFlags::EPOLLOUT) | M::FLAGS;
+        let mut flags = interest.flags(EpollFlags::EPOLLIN, EpollFlags::EPOLLOUT) | M::FLAGS;
+        if interest == Interest::ReadExclusive {
+            // The kernel refuses EPOLLEXCLUSIVE together with flags that only a connection needs.
+            flags = flags.difference(STOPS_A_READ) | EpollFlags::EPOLLEXCLUSIVE;
+        }
         EpollEvent::new(flags, fd.as_raw_fd() as u64)
     }
 }
 
 impl<M: Mode> Selector for Epoll<M> {
+    type Trigger = M;
+
     fn info() -> Info {
-        let oneshot = M::TRIGGER == Trigger::Oneshot;
-        Info {
-            counts_syscalls: true,
-            exclusive_listener: !oneshot,
-            shared_set: oneshot,
-            ..Info::new(M::NAME, M::SUMMARY)
-        }
+        let exclusive_listener = !M::FLAGS.contains(EpollFlags::EPOLLONESHOT);
+        Info { counts_syscalls: true, exclusive_listener, ..M::INFO }
     }
 
     fn new(counters: &Counters) -> io::Result<Self> {
@@ -63,13 +77,8 @@ impl<M: Mode> Selector for Epoll<M> {
         Ok(Self::on(Arc::new(set), BATCH, counters))
     }
 
-    fn trigger(&self) -> Trigger {
-        M::TRIGGER
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
-        self.tally.add(Count::Control, 1);
-        Ok(self.set.add(fd, Self::request(fd, interest))?)
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+        self.watch(fd, interest)
     }
 
     fn rearm(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
@@ -83,14 +92,13 @@ impl<M: Mode> Selector for Epoll<M> {
     }
 
     fn wait(&mut self, events: &mut Vec<Event>, timeout: Option<Duration>) -> io::Result<()> {
-        const BROKEN: EpollFlags = EpollFlags::EPOLLERR.union(EpollFlags::EPOLLHUP);
         self.tally.add(Count::Wait, 1);
         let ready = self.set.wait(&mut self.fetched, whole_milliseconds(timeout));
         events.extend(self.fetched[..none_if_interrupted(ready)?].iter().map(|event| Event {
             fd: event.data() as RawFd,
             readable: event.events().intersects(EpollFlags::EPOLLIN | BROKEN),
             writable: event.events().intersects(EpollFlags::EPOLLOUT | BROKEN),
-            peer_finished: event.events().intersects(EpollFlags::EPOLLRDHUP | BROKEN),
+            may_stop_short: event.events().intersects(STOPS_A_READ | BROKEN),
         }));
         Ok(())
     }
@@ -98,23 +106,5 @@ impl<M: Mode> Selector for Epoll<M> {
     /// Closing a socket's last descriptor takes it out of the set.
     fn closing(&mut self, _fd: BorrowedFd) -> io::Result<()> {
         Ok(())
-    }
-
-    fn add_exclusive(&mut self, listener: BorrowedFd) -> io::Result<()> {
-        // EPOLLEXCLUSIVE is refused together with EPOLLRDHUP.
-        let mode = M::FLAGS - EpollFlags::EPOLLRDHUP;
-        let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLEXCLUSIVE | mode;
-        self.tally.add(Count::Control, 1);
-        Ok(self.set.add(listener, EpollEvent::new(flags, listener.as_raw_fd() as u64))?)
-    }
-
-    fn serve_shared(service: Service) -> io::Result<()> {
-        shared_set::serve::<M>(service)
-    }
-}
-
-impl<M> AsFd for Epoll<M> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.set.0.as_fd()
     }
 }

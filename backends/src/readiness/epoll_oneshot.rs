@@ -9,17 +9,40 @@
 
 use nix::sys::epoll::EpollFlags;
 
-use super::Trigger;
 use super::epoll::{Epoll, Mode};
+use super::selector::{Event, Interest, Trigger, Unread};
+use crate::echo::{Drained, Next};
+use crate::info::Info;
 
 /// One-shot epoll.
 pub type EpollOneshot = Epoll<Oneshot>;
 
+/// Reported once, and then not until it is re-armed.
 pub struct Oneshot;
 
 impl Mode for Oneshot {
-    const NAME: &str = "epoll-oneshot";
-    const SUMMARY: &str = "epoll with EPOLLONESHOT, re-armed after each event";
-    const TRIGGER: Trigger = Trigger::Oneshot;
+    const INFO: Info = Info {
+        calls_per_echo: Some(4),
+        ..Info::new("epoll-oneshot", "epoll with EPOLLONESHOT, re-armed after each event")
+    };
+
+    /// Without `EPOLLET`, so an armed socket is level-triggered.
     const FLAGS: EpollFlags = EpollFlags::EPOLLONESHOT;
+}
+
+impl Trigger for Oneshot {
+    /// Stopping early is safe, since the re-arm finds whatever is left.
+    fn drained(_: Event) -> Drained {
+        Drained::AtShortRead
+    }
+
+    /// After every event, even for the same interest as before.
+    fn rearm(_armed: Interest, next: Next) -> Option<Interest> {
+        Some(Interest::awaited(next))
+    }
+
+    /// Re-arming makes the kernel look at the socket, and report it if it is ready.
+    fn unread_input() -> Unread {
+        Unread::ReportedAgain
+    }
 }

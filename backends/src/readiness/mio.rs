@@ -12,8 +12,11 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Events, Token};
 
-use super::{Event, Interest, Selector, Trigger};
-use crate::{BATCH, Count, Counters, Info, Tally};
+use super::epoll_edge::EdgeDrain;
+use super::selector::{Event, Interest, Selector};
+use crate::constants::BATCH;
+use crate::counters::{Count, Counters, Tally};
+use crate::info::Info;
 
 /// The `mio` crate as a mechanism.
 pub struct Mio {
@@ -27,9 +30,12 @@ fn request(interest: Interest) -> mio::Interest {
 }
 
 impl Selector for Mio {
+    type Trigger = EdgeDrain;
+
     fn info() -> Info {
         Info {
             counts_syscalls: true,
+            calls_per_echo: Some(4),
             ..Info::new("mio", "the mio crate, reading until WouldBlock")
         }
     }
@@ -39,11 +45,7 @@ impl Selector for Mio {
         Ok(Self { poll: mio::Poll::new()?, fetched, tally: counters.tally() })
     }
 
-    fn trigger(&self) -> Trigger {
-        Trigger::EdgeUntilWouldBlock
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
         let fd = fd.as_raw_fd();
         self.tally.add(Count::Control, 1);
         self.poll.registry().register(&mut SourceFd(&fd), Token(fd as usize), request(interest))
@@ -70,7 +72,7 @@ impl Selector for Mio {
             fd: event.token().0 as RawFd,
             readable: event.is_readable() || event.is_read_closed() || event.is_error(),
             writable: event.is_writable() || event.is_write_closed() || event.is_error(),
-            peer_finished: false,
+            may_stop_short: false,
         }));
         Ok(())
     }

@@ -12,8 +12,12 @@ use std::time::Duration;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, pollfd};
 use nix::errno::Errno;
 
-use super::{Event, Interest, Selector, Trigger, none_if_interrupted, slot, whole_milliseconds};
-use crate::{Count, Counters, Info, Tally};
+use super::epoll_level::Level;
+use super::selector::{Event, Interest, Selector};
+use super::wait::{none_if_interrupted, whole_milliseconds};
+use crate::counters::{Count, Counters, Tally};
+use crate::info::Info;
+use crate::table::slot;
 
 /// The `poll` mechanism.
 pub struct Poll {
@@ -24,19 +28,21 @@ pub struct Poll {
 }
 
 impl Selector for Poll {
+    type Trigger = Level;
+
     fn info() -> Info {
-        Info { counts_syscalls: true, ..Info::new("poll", "poll(2), on an array edited in place") }
+        Info {
+            counts_syscalls: true,
+            calls_per_echo: Some(3),
+            ..Info::new("poll", "poll(2), on an array edited in place")
+        }
     }
 
     fn new(counters: &Counters) -> io::Result<Self> {
         Ok(Self { watched: Vec::new(), position_by_fd: Vec::new(), tally: counters.tally() })
     }
 
-    fn trigger(&self) -> Trigger {
-        Trigger::Level
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
         let fd = fd.as_raw_fd();
         *slot(&mut self.position_by_fd, fd) = self.watched.len() as u32;
         self.watched.push(pollfd { fd, events: interest.flags(POLLIN, POLLOUT), revents: 0 });
@@ -69,7 +75,7 @@ impl Selector for Poll {
             fd: entry.fd,
             readable: entry.revents & (POLLIN | POLLHUP | POLLERR) != 0,
             writable: entry.revents & (POLLOUT | POLLHUP | POLLERR) != 0,
-            peer_finished: false,
+            may_stop_short: false,
         }));
         Ok(())
     }

@@ -12,8 +12,11 @@ use std::time::Duration;
 
 use polling::{Events, PollMode, Poller};
 
-use super::{Event, Interest, Selector, Trigger};
-use crate::{BATCH, Counters, Info};
+use super::epoll_level::Level;
+use super::selector::{Event, Interest, Selector};
+use crate::constants::BATCH;
+use crate::counters::Counters;
+use crate::info::Info;
 
 /// The `polling` crate as a mechanism.
 pub struct Polling {
@@ -23,10 +26,12 @@ pub struct Polling {
 
 fn request(fd: BorrowedFd, interest: Interest) -> polling::Event {
     let key = fd.as_raw_fd() as usize;
-    polling::Event::new(key, interest != Interest::Write, interest != Interest::Read)
+    polling::Event::new(key, interest.flags(true, false), interest.flags(false, true))
 }
 
 impl Selector for Polling {
+    type Trigger = Level;
+
     fn info() -> Info {
         Info::new("polling", "the polling crate, level-triggered")
     }
@@ -36,12 +41,8 @@ impl Selector for Polling {
         Ok(Self { poller: Poller::new()?, fetched })
     }
 
-    fn trigger(&self) -> Trigger {
-        Trigger::Level
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
-        // SAFETY: a selector's caller removes a descriptor before closing it.
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+        // SAFETY: the caller keeps the descriptor open for as long as it is in the set.
         unsafe { self.poller.add_with_mode(fd.as_raw_fd(), request(fd, interest), PollMode::Level) }
     }
 
@@ -60,7 +61,7 @@ impl Selector for Polling {
             fd: event.key as RawFd,
             readable: event.readable,
             writable: event.writable,
-            peer_finished: false,
+            may_stop_short: false,
         }));
         Ok(())
     }

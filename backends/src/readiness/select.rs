@@ -12,8 +12,11 @@ use std::{io, ptr};
 use nix::errno::Errno;
 use nix::sys::time::TimeSpec;
 
-use super::{Event, Interest, Selector, Trigger, none_if_interrupted};
-use crate::{Count, Counters, Info, Tally};
+use super::epoll_level::Level;
+use super::selector::{Event, Interest, Selector};
+use super::wait::none_if_interrupted;
+use crate::counters::{Count, Counters, Tally};
+use crate::info::Info;
 
 type Word = libc::c_ulong;
 const WORD_BITS: usize = Word::BITS as usize;
@@ -43,26 +46,29 @@ impl Select {
 }
 
 impl Selector for Select {
+    type Trigger = Level;
+
     fn info() -> Info {
         let summary = "select(2), with a bitmap that grows past FD_SETSIZE";
-        Info { counts_syscalls: true, classically_limited: true, ..Info::new("select", summary) }
+        Info {
+            counts_syscalls: true,
+            calls_per_echo: Some(3),
+            classically_limited: true,
+            ..Info::new("select", summary)
+        }
     }
 
     fn new(counters: &Counters) -> io::Result<Self> {
         Ok(Self { wanted: Bitmaps::default(), ready: Bitmaps::default(), tally: counters.tally() })
     }
 
-    fn trigger(&self) -> Trigger {
-        Trigger::Level
-    }
-
-    fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
-        self.set(fd, interest != Interest::Write, interest != Interest::Read);
-        Ok(())
+    unsafe fn add(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
+        self.rearm(fd, interest)
     }
 
     fn rearm(&mut self, fd: BorrowedFd, interest: Interest) -> io::Result<()> {
-        self.add(fd, interest)
+        self.set(fd, interest.flags(true, false), interest.flags(false, true));
+        Ok(())
     }
 
     fn remove(&mut self, fd: BorrowedFd) -> io::Result<()> {
@@ -100,7 +106,7 @@ impl Selector for Select {
                     fd: (word * WORD_BITS + bit) as RawFd,
                     readable: read >> bit & 1 == 1,
                     writable: write >> bit & 1 == 1,
-                    peer_finished: false,
+                    may_stop_short: false,
                 });
             }
         }

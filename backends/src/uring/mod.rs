@@ -3,17 +3,20 @@
 //! - **Calls per echo:** a share of `io_uring_enter` and nothing else: at most 2 with one
 //!   connection, and far below 1 with many.
 //! - **Cost:** the same work in the network stack as a reactor, behind fewer kernel entries.
-//! - **Pitfall:** a multishot receive keeps reading whether or not the replies leave, so one
-//!   client that never reads could take every buffer. Here ring buffers are lent only to sends
-//!   that cannot wait; what does not fit is copied out, and the receive cancelled until it has left.
+//! - **Pitfall:** a multishot receive keeps reading while output is owed, so one client that never
+//!   reads could take every buffer. `output.rs` bounds what a connection may hold.
 
 mod buffers;
+mod output;
 mod proactor;
 mod queue;
 
 use std::io;
 
-use crate::{BATCH, Backend, Info, Service};
+use crate::backend::Backend;
+use crate::constants::BATCH;
+use crate::info::Info;
+use crate::service::Service;
 
 /// The io_uring backend.
 pub struct IoUring {
@@ -31,22 +34,34 @@ impl IoUring {
 impl Backend for IoUring {
     fn info(&self) -> Info {
         let summary = "io_uring: multishot, a buffer ring, deferred task work";
-        Info { counts_syscalls: true, slow_requests: true, ..Info::new("io-uring", summary) }
+        Info {
+            counts_syscalls: true,
+            calls_per_echo: Some(2),
+            request_work: true,
+            slow_requests: true,
+            ..Info::new("io-uring", summary)
+        }
     }
 
     fn probe(&self) -> Result<Option<String>, String> {
-        // Deferred task work is the newest feature used, so it vouches for the others.
-        queue::Queue::new(4).map(|_| None).map_err(|error| match error.raw_os_error() {
+        // Deferred task work is the newest feature used, so a ring that has it shows the version.
+        let queue = queue::Queue::new(4).map_err(|error| match error.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => {
                 "io_uring is forbidden here, by kernel.io_uring_disabled or a container's policy"
                     .into()
             }
             Some(libc::ENOSYS | libc::EINVAL) => "io_uring of Linux 6.1 or later is needed".into(),
             _ => format!("io_uring cannot be set up: {error}"),
-        })
+        })?;
+        // Some kernels make a ring and yet refuse it a buffer ring.
+        // SAFETY: nothing is ever received on this ring.
+        match unsafe { buffers::Buffers::register(&queue.ring, self.buffers, 0) } {
+            Ok(_) => Ok(None),
+            Err(error) => Err(format!("this kernel refuses io_uring a buffer ring: {error}")),
+        }
     }
 
     fn serve(&self, service: Service) -> io::Result<()> {
-        proactor::serve(self, service)
+        proactor::serve(self.buffers, self.completions, service)
     }
 }

@@ -2,19 +2,20 @@
 //! only when it has neither, because `close` cancels nothing and its descriptor gets reused.
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::{io, mem};
 
-use io_uring::types::{Fd, Timespec};
-use io_uring::{cqueue, opcode, squeue};
+use io_uring::cqueue;
 
-use super::IoUring;
-use super::buffers::{Buffers, GROUP};
+use super::buffers::{Buffers, RING_BUFFER_BYTES};
+use super::output::Output;
 use super::queue::{Operation, Queue};
-use crate::readiness::slot;
-use crate::{ACCEPT_PAUSE, Count, READS_PER_TURN, Service, SlowLane, Tally};
-
-static PAUSE: Timespec = Timespec::new().nsec(ACCEPT_PAUSE.subsec_nanos());
+use crate::counters::{Count, Tally};
+use crate::echo::Requests;
+use crate::options::RequestWork;
+use crate::service::Service;
+use crate::slow::SlowLane;
+use crate::table::slot;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Receive {
@@ -26,29 +27,13 @@ enum Receive {
     Finished,
 }
 
-/// A ring buffer, and how much it holds.
-type Filled = (u16, usize);
-
-enum Send {
-    Idle,
-    /// Straight from a ring buffer, and failing rather than waiting for room.
-    Lent {
-        sending: Filled,
-        behind: VecDeque<Filled>,
-    },
-    /// The socket filled up, so this send may wait for ever and must hold no ring buffer.
-    Copied {
-        sending: Vec<u8>,
-        from: usize,
-        behind: Vec<u8>,
-    },
-    Failed,
-}
-
 struct Connection {
     _socket: OwnedFd,
     receive: Receive,
-    send: Send,
+    requests: Requests,
+    output: Output,
+    /// Whether it is in [`Proactor::to_send`], or has a send in flight.
+    sending: bool,
 }
 
 struct Proactor {
@@ -58,25 +43,29 @@ struct Proactor {
     buffers: Buffers,
     connections: Vec<Option<Connection>>,
     starved: VecDeque<RawFd>,
+    to_send: Vec<RawFd>,
+    work: Option<RequestWork>,
     tally: Tally,
 }
 
-pub fn serve(sizes: &IoUring, service: Service) -> io::Result<()> {
+pub fn serve(buffers: u16, completions: u32, service: Service) -> io::Result<()> {
     let mut slow = service.slow.map(SlowLane::new).transpose()?;
-    let queue = Queue::new(sizes.completions)?;
+    let queue = Queue::new(completions)?;
     let mut proactor = Proactor {
         // SAFETY: the buffers are dropped after the ring.
-        buffers: unsafe { Buffers::register(&queue.ring, sizes.buffers)? },
+        buffers: unsafe { Buffers::register(&queue.ring, buffers, RING_BUFFER_BYTES)? },
         queue,
         connections: Vec::new(),
         starved: VecDeque::new(),
+        to_send: Vec::new(),
+        work: service.options.work,
         tally: service.counters.tally(),
     };
     let listener = service.listener.as_fd().as_raw_fd();
-    proactor.accept(listener);
-    proactor.watch(Operation::Stop, service.stop.as_raw_fd());
+    proactor.queue.accept(listener);
+    proactor.queue.watch(Operation::Stop, service.stop.as_raw_fd());
     if let Some(lane) = &slow {
-        proactor.watch(Operation::Slow, lane.as_fd().as_raw_fd());
+        proactor.queue.watch(Operation::Slow, lane.as_fd().as_raw_fd());
     }
 
     let mut completions = Vec::new();
@@ -87,36 +76,21 @@ pub fn serve(sizes: &IoUring, service: Service) -> io::Result<()> {
                 (Operation::Recv, fd) => proactor.received(fd, &completion),
                 (Operation::Send, fd) => proactor.sent(fd, completion.result()),
                 (Operation::Accept, _) => proactor.accepted(listener, &completion),
-                (Operation::AcceptPause, _) => proactor.accept(listener),
+                (Operation::AcceptPause, _) => proactor.queue.accept(listener),
                 (Operation::Ignored, _) => {}
                 (Operation::Slow, fd) => {
                     slow.as_mut().map_or(Ok(()), SlowLane::turn)?;
-                    proactor.watch(Operation::Slow, fd);
+                    proactor.queue.watch(Operation::Slow, fd);
                 }
                 (Operation::Stop, _) => return Ok(()),
             }
         }
+        proactor.send();
         proactor.feed_starved();
     }
 }
 
 impl Proactor {
-    /// For operations that name no memory, or only static memory.
-    fn push(queue: &mut Queue, operation: Operation, fd: RawFd, entry: squeue::Entry) {
-        // SAFETY: there is nothing that could be freed.
-        unsafe { queue.push(operation, fd, entry) }
-    }
-
-    fn watch(&mut self, operation: Operation, fd: RawFd) {
-        let poll = opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).build();
-        Self::push(&mut self.queue, operation, fd, poll);
-    }
-
-    fn accept(&mut self, listener: RawFd) {
-        let accept = opcode::AcceptMulti::new(Fd(listener)).flags(libc::SOCK_CLOEXEC).build();
-        Self::push(&mut self.queue, Operation::Accept, listener, accept);
-    }
-
     fn accepted(&mut self, listener: RawFd, completion: &cqueue::Entry) {
         let result = completion.result();
         if result >= 0 {
@@ -124,7 +98,9 @@ impl Proactor {
                 // SAFETY: the kernel has just made this descriptor for us.
                 _socket: unsafe { OwnedFd::from_raw_fd(result) },
                 receive: Receive::Paused,
-                send: Send::Idle,
+                requests: Requests::default(),
+                output: Output::None,
+                sending: false,
             });
             self.advance(result);
         }
@@ -132,10 +108,9 @@ impl Proactor {
             return;
         }
         if result >= 0 || result == -libc::ECONNABORTED {
-            self.accept(listener);
+            self.queue.accept(listener);
         } else {
-            let pause = opcode::Timeout::new(&raw const PAUSE).build();
-            Self::push(&mut self.queue, Operation::AcceptPause, listener, pause);
+            self.queue.pause_accepting(listener);
         }
     }
 
@@ -144,22 +119,9 @@ impl Proactor {
         let result = completion.result();
         if let Some(buffer) = cqueue::buffer_select(completion.flags()) {
             let length = result.max(0) as usize;
-            self.buffers.note_taken();
-            self.tally.add(Count::Bytes, length as u64);
-            match &mut connection.send {
-                Send::Idle if length > 0 => {
-                    let behind = VecDeque::new();
-                    connection.send =
-                        lend(&mut self.queue, &self.buffers, fd, (buffer, length), behind);
-                }
-                Send::Lent { behind, .. } if length > 0 => behind.push_back((buffer, length)),
-                send => {
-                    if let Send::Copied { behind, .. } = send {
-                        behind.extend_from_slice(self.buffers.filled(buffer, length));
-                    }
-                    self.buffers.recycle(buffer);
-                }
-            }
+            connection.requests.received(length, self.work, &self.tally);
+            self.buffers.take(buffer, length);
+            connection.output.append(&mut self.buffers, buffer);
         }
         // A multishot can end at any completion, even one with data.
         if !cqueue::more(completion.flags()) {
@@ -177,59 +139,44 @@ impl Proactor {
 
     fn sent(&mut self, fd: RawFd, result: i32) {
         let Some(connection) = &mut self.connections[fd as usize] else { return };
-        let sent = result.max(0) as usize;
-        let (queue, buffers) = (&mut self.queue, &mut self.buffers);
-        let failed = result < 0 && result != -libc::EAGAIN;
-        connection.send = match mem::replace(&mut connection.send, Send::Idle) {
-            Send::Lent { sending: (buffer, length), mut behind } if sent == length => {
-                buffers.recycle(buffer);
-                behind.pop_front().map_or(Send::Idle, |next| lend(queue, buffers, fd, next, behind))
-            }
-            Send::Lent { sending, behind } => {
-                let mut bytes = Vec::new();
-                for (buffer, length) in [sending].into_iter().chain(behind) {
-                    bytes.extend_from_slice(buffers.filled(buffer, length));
-                    buffers.recycle(buffer);
-                }
-                if failed { Send::Failed } else { send_copy(queue, fd, bytes, sent, Vec::new()) }
-            }
-            Send::Copied { .. } if failed => Send::Failed,
-            Send::Copied { sending, from, behind } if from + sent < sending.len() => {
-                send_copy(queue, fd, sending, from + sent, behind)
-            }
-            Send::Copied { behind, .. } if behind.is_empty() => Send::Idle,
-            Send::Copied { behind, .. } => send_copy(queue, fd, behind, 0, Vec::new()),
-            Send::Idle | Send::Failed => unreachable!("a send completed that was never queued"),
-        };
+        connection.sending = false;
+        connection.output.sent(&mut self.buffers, result);
         self.advance(fd);
     }
 
-    /// Starts or stops the receive to suit what is owed, and closes a connection that is done.
+    /// Sends what is owed, starts or stops the receive to suit, and closes a connection that is done.
     fn advance(&mut self, fd: RawFd) {
         let entry = &mut self.connections[fd as usize];
         let Some(connection) = entry else { return };
-        let wants_input = match &connection.send {
-            Send::Idle => true,
-            Send::Lent { behind, .. } => behind.len() < READS_PER_TURN,
-            Send::Copied { .. } | Send::Failed => false,
-        };
-        match (connection.receive, &connection.send) {
-            (Receive::Finished, Send::Idle)
-            | (Receive::Finished | Receive::Paused, Send::Failed) => {
+        if connection.output.is_owed() && !connection.sending {
+            connection.sending = true;
+            self.to_send.push(fd);
+        }
+        match (connection.receive, &connection.output) {
+            (Receive::Finished, Output::None)
+            | (Receive::Finished | Receive::Paused, Output::Failed) => {
                 self.tally.add(Count::Close, 1);
                 *entry = None;
             }
-            (Receive::Armed, _) if !wants_input => {
+            (Receive::Armed, output) if !output.has_room() => {
                 connection.receive = Receive::Cancelling;
-                let cancel = opcode::AsyncCancel::new(Operation::Recv.tag(fd)).build();
-                Self::push(&mut self.queue, Operation::Ignored, fd, cancel);
+                self.queue.cancel_receive(fd);
             }
-            (Receive::Paused, Send::Idle) => {
+            (Receive::Paused, Output::None) => {
                 connection.receive = Receive::Armed;
-                let receive = opcode::RecvMulti::new(Fd(fd), GROUP).build();
-                Self::push(&mut self.queue, Operation::Recv, fd, receive);
+                self.queue.receive(fd);
             }
             _ => {}
+        }
+    }
+
+    /// Runs after a batch of completions, so that one send takes all that a connection received.
+    fn send(&mut self) {
+        for fd in self.to_send.drain(..) {
+            let Some(connection) = &mut self.connections[fd as usize] else { continue };
+            // SAFETY: `sending` keeps a connection off this list until its send completes, only that
+            // completion calls `sent`, and a connection that owes output is not closed.
+            unsafe { connection.output.send(&mut self.queue, &self.buffers, fd) };
         }
     }
 
@@ -246,32 +193,6 @@ impl Proactor {
             }
             self.advance(fd);
         }
-        Self::push(&mut self.queue, Operation::Ignored, -1, opcode::Nop::new().build());
+        self.queue.no_op();
     }
-}
-
-fn lend(
-    queue: &mut Queue,
-    buffers: &Buffers,
-    fd: RawFd,
-    sending: Filled,
-    behind: VecDeque<Filled>,
-) -> Send {
-    // SAFETY: the buffer is recycled only when this send completes.
-    unsafe { send(queue, fd, buffers.filled(sending.0, sending.1), libc::MSG_DONTWAIT) };
-    Send::Lent { sending, behind }
-}
-
-fn send_copy(queue: &mut Queue, fd: RawFd, sending: Vec<u8>, from: usize, behind: Vec<u8>) -> Send {
-    // SAFETY: the vector's heap memory is kept, unchanged, until this send completes.
-    unsafe { send(queue, fd, &sending[from..], 0) };
-    Send::Copied { sending, from, behind }
-}
-
-/// # Safety
-/// `bytes` must stay valid until the send completes.
-unsafe fn send(queue: &mut Queue, fd: RawFd, bytes: &[u8], flags: i32) {
-    let send = opcode::Send::new(Fd(fd), bytes.as_ptr(), bytes.len() as u32);
-    // SAFETY: the caller's promise.
-    unsafe { queue.push(Operation::Send, fd, send.flags(flags | libc::MSG_NOSIGNAL).build()) }
 }

@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::RawFd;
 
-use io_uring::{cqueue, squeue};
+use io_uring::types::{Fd, Timespec};
+use io_uring::{EnterFlags, cqueue, opcode, squeue};
 use strum::FromRepr;
 
-use crate::{Count, Tally};
+use super::buffers::GROUP;
+use crate::constants::ACCEPT_PAUSE;
+use crate::counters::{Count, Tally};
 
 /// What a completion is about. It travels with the descriptor in `user_data`.
 #[derive(Clone, Copy, Debug, FromRepr)]
@@ -24,7 +27,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub fn tag(self, fd: RawFd) -> u64 {
+    fn tag(self, fd: RawFd) -> u64 {
         (self as u64) << 32 | u64::from(fd as u32)
     }
 
@@ -38,6 +41,7 @@ pub struct Queue {
     pub ring: io_uring::IoUring,
     /// Operations for which the submission ring had no room.
     overflow: VecDeque<squeue::Entry>,
+    enter_flags: EnterFlags,
 }
 
 impl Queue {
@@ -50,7 +54,51 @@ impl Queue {
             .setup_submit_all()
             .setup_cqsize(completions)
             .build(completions / 4)?;
-        Ok(Self { ring, overflow: VecDeque::new() })
+        // By default this wait counts as iowait, for which CPU governors raise the clock speed. A
+        // wait in epoll gets no such favour. Linux 6.15 added the flag that declines it.
+        let mut enter_flags = EnterFlags::GETEVENTS;
+        enter_flags.set(EnterFlags::NO_IOWAIT, ring.params().is_feature_no_iowait());
+        Ok(Self { ring, overflow: VecDeque::new(), enter_flags })
+    }
+
+    /// Accepts connections, with a completion for each.
+    pub fn accept(&mut self, listener: RawFd) {
+        let accept = opcode::AcceptMulti::new(Fd(listener)).flags(libc::SOCK_CLOEXEC).build();
+        // SAFETY: it names no memory.
+        unsafe { self.push(Operation::Accept, listener, accept) }
+    }
+
+    /// Completes when it is time to try accepting again.
+    pub fn pause_accepting(&mut self, listener: RawFd) {
+        static PAUSE: Timespec = Timespec::new().nsec(ACCEPT_PAUSE.subsec_nanos());
+        let pause = opcode::Timeout::new(&raw const PAUSE).build();
+        // SAFETY: it names only static memory.
+        unsafe { self.push(Operation::AcceptPause, listener, pause) }
+    }
+
+    /// Receives into ring buffers, with a completion for each.
+    pub fn receive(&mut self, fd: RawFd) {
+        // SAFETY: it names only the buffer ring, which was promised to last when it was registered.
+        unsafe { self.push(Operation::Recv, fd, opcode::RecvMulti::new(Fd(fd), GROUP).build()) }
+    }
+
+    pub fn cancel_receive(&mut self, fd: RawFd) {
+        let cancel = opcode::AsyncCancel::new(Operation::Recv.tag(fd)).build();
+        // SAFETY: it names no memory.
+        unsafe { self.push(Operation::Ignored, fd, cancel) }
+    }
+
+    /// Completes, as `operation`, once `fd` is readable.
+    pub fn watch(&mut self, operation: Operation, fd: RawFd) {
+        let poll = opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).build();
+        // SAFETY: it names no memory.
+        unsafe { self.push(operation, fd, poll) }
+    }
+
+    /// Completes at once, so that the next wait does not sleep.
+    pub fn no_op(&mut self) {
+        // SAFETY: it names no memory.
+        unsafe { self.push(Operation::Ignored, -1, opcode::Nop::new().build()) }
     }
 
     /// # Safety
@@ -66,7 +114,12 @@ impl Queue {
     /// Submits what is queued, waits for a completion, and appends all that there are.
     pub fn enter(&mut self, completions: &mut Vec<cqueue::Entry>, tally: &Tally) -> io::Result<()> {
         tally.add(Count::Wait, 1);
-        match self.ring.submit_and_wait(usize::from(self.overflow.is_empty())) {
+        let (queued, awaited) =
+            (self.ring.submission().len() as u32, self.overflow.is_empty().into());
+        let flags = self.enter_flags.bits();
+        // SAFETY: the flags call for no argument, and each entry was vouched for when it was pushed.
+        match unsafe { self.ring.submitter().enter::<libc::sigset_t>(queued, awaited, flags, None) }
+        {
             // EBUSY: completions have overflowed. The kernel keeps them until there is room.
             Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::EBUSY)) => {}
             outcome => drop(outcome?),

@@ -1,19 +1,20 @@
 //! What every echo server must do.
 
-use std::io::{ErrorKind, Read};
-use std::mem::MaybeUninit;
+use std::fs::File;
+use std::io::{ErrorKind, IoSlice, Read};
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use muxbench_backends::{BUFFER_BYTES, SlowPolicy, Topology};
+use muxbench_backends::{BUFFER_BYTES, Topology};
 use nix::sys::signal::Signal;
-use socket2::Socket;
+use socket2::{MsgHdr, Socket};
 
+use crate::costs::*;
 use crate::fixture::*;
-
-pub const SLOW_COST: Duration = Duration::from_millis(100);
+use crate::limits::*;
 
 type Case = (&'static str, fn(&Subject));
 
@@ -22,8 +23,20 @@ macro_rules! cases {
 }
 
 pub fn for_subject(subject: &Subject) -> Vec<Case> {
-    if subject.options.slow.is_some() {
-        return cases![slow_requests_follow_their_policy, a_reset_during_a_job_harms_nobody];
+    match (subject.options.work, subject.options.slow) {
+        (Some(work), _) if work.cost == ENDLESS => return cases![work_comes_before_the_reply],
+        (Some(_), _) => return cases![work_is_done_once_for_each_request],
+        (_, Some(slow)) if slow.cost == ENDLESS => {
+            return cases![slow_requests_follow_their_policy];
+        }
+        (_, Some(_)) => {
+            return cases![
+                a_slow_request_is_answered_after_its_work,
+                a_reset_during_a_job_harms_nobody,
+                a_lack_of_threads_is_an_error
+            ];
+        }
+        (None, None) => {}
     }
     let mut cases = cases![every_size_comes_back, a_burst_on_many_connections_comes_back];
     // These only repeat the single loop, which the rest of the suite covers.
@@ -43,17 +56,19 @@ pub fn for_subject(subject: &Subject) -> Vec<Case> {
         stop_and_continue_is_survived,
         no_traffic_means_no_wakeups
     ]);
+    cases.extend(if subject.unix {
+        cases![bytes_around_a_passed_descriptor_are_echoed]
+    } else {
+        cases![
+            urgent_data_is_echoed_in_its_place,
+            a_lack_of_threads_is_an_error,
+            a_lack_of_address_space_is_an_error
+        ]
+    });
     if subject.name == subject.backend.info().name {
         cases.extend(cases![calls_per_echo_are_as_documented]);
     }
     cases
-}
-
-fn stream_through(client: &Socket, bytes: &[u8]) {
-    scope(|scope| {
-        scope.spawn(|| send(client, bytes));
-        expect(client, bytes);
-    });
 }
 
 /// Sends until the server has stopped taking input, and says how much it took.
@@ -87,11 +102,11 @@ fn megabytes_pass_through_tiny_buffers(subject: &Subject) {
 
 fn a_burst_on_many_connections_comes_back(subject: &Subject) {
     let server = subject.start();
-    server.signal(Signal::SIGSTOP);
+    server.pause();
     let clients: Vec<_> =
         (0..700).map(|seed| (server.connect(), random_bytes(seed, 300))).collect();
     for _ in 0..2 {
-        server.signal(Signal::SIGSTOP);
+        server.pause();
         clients.iter().for_each(|(client, bytes)| send(client, bytes));
         server.signal(Signal::SIGCONT);
         clients.iter().for_each(|(client, bytes)| expect(client, bytes));
@@ -103,7 +118,7 @@ fn data_with_fin_is_echoed_then_closed(subject: &Subject) {
     let idle = server.descriptors();
     for already_accepted in [false, true] {
         let early = already_accepted.then(|| server.connect()).inspect(|it| round_trip(it, 0));
-        server.signal(Signal::SIGSTOP);
+        server.pause();
         let client = early.unwrap_or_else(|| server.connect());
         send(&client, b"last words");
         client.shutdown(Shutdown::Write).unwrap();
@@ -163,7 +178,8 @@ fn a_reset_with_output_owed_harms_nobody(subject: &Subject) {
 }
 
 fn running_out_of_descriptors_is_survived(subject: &Subject) {
-    let server = subject.start_with_descriptors("64");
+    let server = subject.try_start(Limit::Descriptors, 64).unwrap();
+    server.wait_until_asleep();
     let clients: Vec<_> = (0..200).map(|_| server.connect()).collect();
     server.wait_until_asleep();
     let mut served = 0;
@@ -211,8 +227,7 @@ fn stop_and_continue_is_survived(subject: &Subject) {
     let client = server.connect();
     for seed in 0..3 {
         round_trip(&client, seed);
-        server.signal(Signal::SIGSTOP);
-        eventually("it stops", || server.process().stat().unwrap().state == 'T');
+        server.pause();
         server.signal(Signal::SIGCONT);
         server.wait_until_asleep();
     }
@@ -235,68 +250,54 @@ fn calls_per_echo_are_as_documented(subject: &Subject) {
     let client = server.connect();
     round_trip(&client, 0);
     server.wait_until_asleep();
-    let before = server.bytes_and_syscalls();
+    let before = server.counts();
     for seed in 0..ECHOES {
         round_trip(&client, seed as usize);
         server.wait_until_asleep();
     }
-    let after = server.bytes_and_syscalls();
-    assert_eq!(after.0 - before.0, ECHOES * 64);
+    let after = server.counts();
+    assert_eq!(after.bytes - before.bytes, ECHOES * 64);
 
     let info = subject.backend.info();
-    let documented = match info.name {
-        "threads" | "io-uring" => 2,
-        "select" | "poll" | "epoll-level" | "epoll-edge" => 3,
-        "epoll-oneshot" | "epoll-edge-drain" | "mio" => 4,
-        _ => return assert!(!info.counts_syscalls, "pin this backend's count here"),
-    };
-    assert_eq!(after.1 - before.1, ECHOES * documented);
+    assert_eq!(info.calls_per_echo.is_some(), info.counts_syscalls);
+    if let Some(documented) = info.calls_per_echo {
+        assert_eq!(after.syscalls - before.syscalls, ECHOES * u64::from(documented));
+    }
 }
 
-fn slow_requests_follow_their_policy(subject: &Subject) {
+/// A read stops short at `mark`, with more input behind it and no further event to come.
+fn check_input_behind(subject: &Subject, stalls: bool, mark: impl Fn(&Socket)) {
     let server = subject.start();
-    let (fast, slow) = (server.connect(), connect(&server.slow_address, None));
-    round_trip(&fast, 0);
+    let client = server.connect();
+    round_trip(&client, 0);
     server.wait_until_asleep();
-    let started = Instant::now();
-    send(&slow, b"slow");
-    sleep(SLOW_COST / 5);
-    round_trip(&fast, 1);
-    let unanswered = || {
-        slow.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_PEEK | libc::MSG_DONTWAIT)
-            .is_err()
-    };
-    let mut overtook = 0;
-    while unanswered() {
-        round_trip(&fast, overtook);
-        overtook += 1;
+    // Or Nagle's algorithm would hold back the later parts. A Unix socket has none, and refuses.
+    let _ = client.set_tcp_nodelay(true);
+    server.pause();
+    send(&client, b"before");
+    mark(&client);
+    send(&client, b"after");
+    server.signal(Signal::SIGCONT);
+    if stalls {
+        server.wait_until_asleep();
+        client.shutdown(Shutdown::Write).unwrap();
     }
-    expect(&slow, b"slow");
-    assert!(started.elapsed() >= SLOW_COST, "the work was not done");
-
-    let inline = subject.options.slow.is_some_and(|slow| slow.policy == SlowPolicy::Inline);
-    if !inline || subject.backend.info().thread_per_connection {
-        assert!(overtook > 0, "the fast client was held up");
-    } else if subject.options.topology == Topology::Single {
-        assert_eq!(overtook, 0, "the work was not done inline");
-    }
-    server.wait_until_asleep();
+    expect(&client, b"before!after");
 }
 
-fn a_reset_during_a_job_harms_nobody(subject: &Subject) {
-    let server = subject.start();
-    let idle = server.descriptors();
-    let slow = connect(&server.slow_address, None);
-    send(&slow, b"never collected");
-    sleep(SLOW_COST / 5);
-    reset(slow);
-    let successors = [server.connect(), connect(&server.slow_address, None)];
-    for successor in successors.iter().rev() {
-        round_trip(successor, 1);
-    }
-    for successor in &successors {
-        successor.shutdown(Shutdown::Write).unwrap();
-        expect_end(successor);
-    }
-    eventually("the descriptors are closed", || server.descriptors() == idle);
+fn urgent_data_is_echoed_in_its_place(subject: &Subject) {
+    let mark = |client: &Socket| assert_eq!(client.send_out_of_band(b"!").unwrap(), 1);
+    check_input_behind(subject, subject.backend.info().stalls_at_urgent_data, mark);
+}
+
+fn bytes_around_a_passed_descriptor_are_echoed(subject: &Subject) {
+    check_input_behind(subject, subject.backend.info().stalls_at_passed_descriptor, |client| {
+        let passed = File::open("/dev/null").unwrap();
+        // A `cmsghdr` is its length, then its level and type. The descriptor follows.
+        let fields = [libc::SOL_SOCKET, libc::SCM_RIGHTS, passed.as_raw_fd()];
+        let mut control = (size_of::<usize>() + size_of_val(&fields)).to_ne_bytes().to_vec();
+        control.extend(fields.map(i32::to_ne_bytes).as_flattened());
+        let data = [IoSlice::new(b"!")];
+        client.sendmsg(&MsgHdr::new().with_buffers(&data).with_control(&control), 0).unwrap();
+    });
 }

@@ -1,21 +1,22 @@
 //! A server in a child process, and the means to talk to it and watch it.
 
-use std::io::{BufRead, BufReader, Read, Write, stdin};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::thread::sleep;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::str::FromStr;
+use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use muxbench_backends::{Address, Backend, Count, Options, Server};
+use muxbench_backends::{Address, Backend, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 use procfs::process::Process;
 use socket2::{Socket, Type};
+use strum::{Display, EnumString};
 
 /// Only a hung server takes this long.
 const PATIENCE: Duration = Duration::from_secs(30);
-const SYSCALLS: [Count; 6] =
-    [Count::Wait, Count::Recv, Count::Send, Count::Control, Count::Accept, Count::Close];
 
 #[derive(Clone)]
 pub struct Subject {
@@ -30,60 +31,63 @@ pub fn raise_descriptor_limit() {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
 }
 
-/// Prints its addresses, then its bytes and syscalls for each line of input, until that ends.
-pub fn serve_if_child(subjects: &[Subject]) {
-    let arguments: Vec<String> = std::env::args().collect();
-    let [_, verb, name, descriptors] = &arguments[..] else { return };
-    if verb != "serve-subject" {
-        return;
-    }
-    if let Ok(limit) = descriptors.parse() {
-        setrlimit(Resource::RLIMIT_NOFILE, limit, limit).unwrap();
-    }
-    let subject = subjects.iter().find(|subject| subject.name == *name).unwrap();
-    let unix = format!("unix:@muxbench-test-{}", std::process::id());
-    let address = if subject.unix { &unix } else { "127.0.0.1:0" }.parse().unwrap();
-    let server = Server::start(subject.backend, &address, subject.options).unwrap();
-    println!("{} {}", server.address(), server.slow_address().unwrap_or(server.address()));
-    for _ in stdin().lines() {
-        let counts = server.counts();
-        println!("{} {}", counts[Count::Bytes], SYSCALLS.iter().map(|&it| counts[it]).sum::<u64>());
-    }
-    server.stop().unwrap();
-    std::process::exit(0);
+/// What a server is short of.
+#[derive(Clone, Copy, Display, EnumString)]
+pub enum Limit {
+    None,
+    Descriptors,
+    /// The amount is the bytes beyond what the process has at its start.
+    AddressSpace,
+    NoThreads,
+    OnlyFirstThread,
+}
+
+pub struct Counts {
+    pub bytes: u64,
+    pub syscalls: u64,
+    pub requests: u64,
 }
 
 pub struct Running {
     child: Child,
     output: BufReader<ChildStdout>,
+    ended: bool,
     pub address: Address,
     pub slow_address: Address,
 }
 
 impl Subject {
     pub fn start(&self) -> Running {
-        self.start_with_descriptors("unchanged")
+        let running = self.try_start(Limit::None, 0).unwrap();
+        running.wait_until_asleep();
+        running
     }
 
-    pub fn start_with_descriptors(&self, limit: &str) -> Running {
+    pub fn try_start(&self, limit: Limit, amount: u64) -> Result<Running, String> {
         let mut child = Command::new(std::env::current_exe().unwrap())
-            .args(["serve-subject", &self.name, limit])
+            .args(["serve-subject", &self.name, &limit.to_string(), &amount.to_string()])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap());
-        let (address, slow_address) = read_pair(&mut output);
-        let running = Running { child, output, address, slow_address };
-        running.wait_until_asleep();
-        running
+        match read_words(&mut output) {
+            Ok([address, slow_address]) => {
+                Ok(Running { child, output, address, slow_address, ended: false })
+            }
+            Err(error) => {
+                assert_eq!(child.wait().unwrap().code(), Some(1), "{error}");
+                Err(error)
+            }
+        }
     }
 }
 
-fn read_pair<T: std::str::FromStr<Err: std::fmt::Debug>>(output: &mut impl BufRead) -> (T, T) {
+/// The next line's words, or the line itself if it holds something else.
+fn read_words<T: FromStr, const N: usize>(output: &mut impl BufRead) -> Result<[T; N], String> {
     let line = output.lines().next().expect("the server has exited").unwrap();
-    let (first, second) = line.split_once(' ').unwrap();
-    (first.parse().unwrap(), second.parse().unwrap())
+    let words: Vec<_> = line.split(' ').map_while(|word| word.parse().ok()).collect();
+    words.try_into().map_err(|_| line)
 }
 
 impl Running {
@@ -91,9 +95,55 @@ impl Running {
         connect(&self.address, None)
     }
 
-    pub fn bytes_and_syscalls(&mut self) -> (u64, u64) {
+    pub fn counts(&mut self) -> Counts {
         writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
-        read_pair(&mut self.output)
+        let [bytes, syscalls, requests] = read_words(&mut self.output).unwrap();
+        Counts { bytes, syscalls, requests }
+    }
+
+    /// Stops a server that may have had an error, and returns that. A crash fails the test.
+    pub fn finish(mut self) -> Result<(), String> {
+        let (status, mut error) = (self.end(), String::new());
+        self.output.read_to_string(&mut error).unwrap();
+        assert!(matches!(status.code(), Some(0 | 1)), "the server ended with {status}");
+        if status.success() { Ok(()) } else { Err(error) }
+    }
+
+    /// Ends a server that is too busy to stop when asked.
+    pub fn kill(mut self) {
+        self.child.kill().unwrap();
+        self.end();
+    }
+
+    fn end(&mut self) -> ExitStatus {
+        self.ended = true;
+        drop(self.child.stdin.take());
+        let started = Instant::now();
+        while self.child.try_wait().unwrap().is_none() && started.elapsed() < PATIENCE {
+            sleep(Duration::from_millis(2));
+        }
+        self.child.kill().unwrap();
+        self.child.wait().unwrap()
+    }
+
+    /// Holds all its threads still until `SIGCONT`.
+    pub fn pause(&self) {
+        self.signal(Signal::SIGSTOP);
+        eventually("it stops", || {
+            let mut tasks = self.process().tasks().unwrap().flatten().flat_map(|task| task.stat());
+            tasks.all(|task| task.state == 'T')
+        });
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(self.child.id() as i32));
+        clock.unwrap().now().unwrap().into()
+    }
+
+    /// Waits until it has used far more CPU time than any echo takes.
+    pub fn wait_until_it_has_computed(&self) {
+        let before = self.cpu_time();
+        eventually("it computes", || self.cpu_time() > before + Duration::from_millis(20));
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -136,14 +186,10 @@ impl Running {
 impl Drop for Running {
     /// Every case ends by checking that the server stops when asked, and had no error.
     fn drop(&mut self) {
-        drop(self.child.stdin.take());
-        let started = Instant::now();
-        while self.child.try_wait().unwrap().is_none() && started.elapsed() < PATIENCE {
-            sleep(Duration::from_millis(2));
+        if !self.ended {
+            let status = self.end();
+            assert!(status.success() || std::thread::panicking(), "the server ended with {status}");
         }
-        self.child.kill().unwrap();
-        let status = self.child.wait().unwrap();
-        assert!(status.success() || std::thread::panicking(), "the server ended with {status}");
     }
 }
 
@@ -156,6 +202,10 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn connect(address: &Address, buffer_bytes: Option<usize>) -> Socket {
+    try_connect(address, buffer_bytes).unwrap()
+}
+
+pub fn try_connect(address: &Address, buffer_bytes: Option<usize>) -> io::Result<Socket> {
     let address = address.to_sockaddr().unwrap();
     let socket = Socket::new(address.domain(), Type::STREAM, None).unwrap();
     if let Some(bytes) = buffer_bytes {
@@ -168,8 +218,7 @@ pub fn connect(address: &Address, buffer_bytes: Option<usize>) -> Socket {
     }
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.set_write_timeout(Some(PATIENCE)).unwrap();
-    socket.connect(&address).unwrap();
-    socket
+    socket.connect(&address).map(|()| socket)
 }
 
 pub fn random_bytes(seed: usize, length: usize) -> Vec<u8> {
@@ -196,6 +245,13 @@ pub fn round_trip(socket: &Socket, seed: usize) {
     let bytes = random_bytes(seed, 64);
     send(socket, &bytes);
     expect(socket, &bytes);
+}
+
+pub fn stream_through(client: &Socket, bytes: &[u8]) {
+    scope(|scope| {
+        scope.spawn(|| send(client, bytes));
+        expect(client, bytes);
+    });
 }
 
 pub fn reset(socket: Socket) {

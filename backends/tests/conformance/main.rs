@@ -4,17 +4,21 @@
 //! memory and wake-ups can be read from outside.
 
 mod cases;
+mod child;
+mod costs;
 mod fixture;
+mod limits;
+mod uring;
+
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 use muxbench_backends::{
-    Backend, IoUring, Options, REGISTRY, SlowPolicy, SlowRequests, Topology, Work,
+    Backend, Options, REGISTRY, RequestWork, SlowPolicy, SlowRequests, Topology, Work,
 };
 
+use costs::{BRIEF, ENDLESS, REQUEST_BYTES};
 use fixture::Subject;
-
-/// So small that any burst exhausts the buffers and overflows the completion ring.
-const CRAMPED_URING: IoUring = IoUring { buffers: 2, completions: 4 };
 
 fn subjects() -> Vec<Subject> {
     let mut subjects = Vec::new();
@@ -34,31 +38,40 @@ fn subjects() -> Vec<Subject> {
                 format!("{name}+{topology}"),
                 backend,
                 false,
-                Options { topology, workers: 3, slow: None },
+                Options { topology, workers: 3, ..plain },
             );
         }
         for topology in [Topology::Single, SharedSet] {
+            let (name, plain) =
+                (format!("{name}+{topology}"), Options { topology, workers: 2, ..plain });
             for policy in [SlowPolicy::Inline, SlowPolicy::Chunks, SlowPolicy::Pool] {
-                let slow = Some(SlowRequests { cost: cases::SLOW_COST, work: Work::Cpu, policy });
-                add(
-                    format!("{name}+{topology}+{policy}"),
-                    backend,
-                    false,
-                    Options { topology, workers: 2, slow },
-                );
+                for cost in [BRIEF, ENDLESS] {
+                    let slow = Some(SlowRequests { cost, work: Work::Cpu, policy });
+                    add(
+                        format!("{name}+{policy}+{cost:?}"),
+                        backend,
+                        false,
+                        Options { slow, ..plain },
+                    );
+                }
+            }
+            for cost in [Duration::from_micros(1), ENDLESS] {
+                let request_bytes = (REQUEST_BYTES as u32).try_into().unwrap();
+                let work = Some(RequestWork { cost, request_bytes });
+                add(format!("{name}+work+{cost:?}"), backend, false, Options { work, ..plain });
             }
         }
     }
-    add("io-uring+cramped".into(), &CRAMPED_URING, false, plain);
+    add("io-uring+cramped".into(), &uring::CRAMPED, false, plain);
     subjects
 }
 
 fn main() {
     fixture::raise_descriptor_limit();
     let subjects = subjects();
-    fixture::serve_if_child(&subjects);
+    child::serve_if_child(&subjects);
 
-    let mut trials = Vec::new();
+    let mut trials = uring::trials();
     for subject in subjects {
         let absent = subject.backend.probe().err();
         let left_out = absent.filter(|_| std::env::var_os("MUXBENCH_TEST_ALL").is_none());

@@ -91,7 +91,7 @@ impl Role {
                 process::pin(&cores)?;
                 process::reserve_descriptors(connections)?;
                 let backend = catalogue::find(&backend).context("no such backend")?;
-                let server = Server::start(backend, &listen, options).context("cannot listen")?;
+                let server = Server::start(backend, &listen, options)?;
                 let address = server.address().clone();
                 let listening = Listening { address, slow_address: server.slow_address().cloned() };
                 *self = Self::Server(server);

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use muxbench_backends::{
-    Address, Backend, Options, Server, SlowPolicy, SlowRequests, Topology, Work,
+    Address, Backend, Options, RequestWork, Server, SlowPolicy, SlowRequests, Topology, Work,
 };
 
 use super::{print, usage};
 use crate::plan::contender::Spec;
-use crate::plan::values::{Time, Whole, Word};
+use crate::plan::values::{Size, Time, Whole, Word};
 use crate::record::Kind;
 use crate::{catalogue, process};
 
@@ -25,6 +25,12 @@ pub struct Serve {
     /// Loops or threads, for a backend with a topology
     #[arg(long, value_name = "N", default_value = "1")]
     workers: Whole<1, 1024>,
+    /// CPU work for each request, before its reply
+    #[arg(long, value_name = "TIME")]
+    work: Option<Time>,
+    /// The size of a request, by which --work counts them
+    #[arg(long, value_name = "BYTES", default_value = "64", requires = "work")]
+    size: Size<1>,
     /// Open a second listener, whose requests each cost this much
     #[arg(long, value_name = "TIME")]
     slow_cost: Option<Time>,
@@ -40,8 +46,7 @@ impl Serve {
             .probe()
             .map_err(|reason| anyhow!("{} is unavailable: {reason}", backend.info().name))?;
         process::reserve_descriptors(RESERVED_DESCRIPTORS)?;
-        let server = Server::start(backend, &self.listen, options);
-        let mut server = server.with_context(|| format!("cannot listen on {}", self.listen))?;
+        let mut server = Server::start(backend, &self.listen, options)?;
         let addresses = [Some(server.address()), server.slow_address()].into_iter().flatten();
         let files: Vec<_> = addresses.filter_map(socket_file).collect();
         if !files.is_empty() {
@@ -69,7 +74,9 @@ impl Serve {
             slow.is_some() || policy == SlowPolicy::Inline,
             "the policy {policy} needs --slow-cost"
         );
-        let options = Options { topology, workers: self.workers.0 as usize, slow };
+        let request_bytes = u32::try_from(self.size.0)?.try_into()?;
+        let work = self.work.map(|Time(cost)| RequestWork { cost, request_bytes });
+        let options = Options { topology, workers: self.workers.0 as usize, slow, work };
         ensure!(
             options.workers == 1 || topology != Topology::Single,
             "--workers needs a topology, such as {name}:reuseport"

@@ -106,6 +106,6 @@ impl Traffic {
     /// How a backend is to be run under this traffic.
     pub fn options(&self, topology: Topology, policy: SlowPolicy) -> Options {
         let slow = self.slow.map(|Slow { cost, work, .. }| SlowRequests { cost, work, policy });
-        Options { topology, workers: self.workers as usize, slow }
+        Options { topology, workers: self.workers as usize, slow, work: None }
     }
 }
