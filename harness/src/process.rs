@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use nix::unistd::Pid;
@@ -33,10 +34,21 @@ pub fn reserve_descriptors(count: u64) -> Result<()> {
     Ok(())
 }
 
-/// Pins the calling thread, and so all that it starts later.
-pub fn pin(cores: &[usize]) -> Result<()> {
+pub fn cpu_set(cores: &[usize]) -> Result<CpuSet> {
     let mut set = CpuSet::new();
     cores.iter().try_for_each(|&core| set.set(core))?;
+    Ok(set)
+}
+
+/// Keeps the calling thread, and all that it starts later, alive through the signals that end a
+/// run. An agent that died of them could not end its servers; it leaves when its stdin closes.
+pub fn block_termination_signals() -> Result<()> {
+    Ok(SigSet::from_iter([Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT]).thread_block()?)
+}
+
+/// Pins the calling thread, and so all that it starts later.
+pub fn pin(cores: &[usize]) -> Result<()> {
+    let set = cpu_set(cores)?;
     sched_setaffinity(Pid::from_raw(0), &set).with_context(|| format!("cannot pin to {cores:?}"))
 }
 

@@ -29,11 +29,12 @@ use ring::Runner;
 
 /// Far longer than a scan of a million sockets.
 const QUIET_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(18);
 
 enum Role {
     None,
     Server(Server),
-    Supervisor(Supervised),
+    Supervisor { server: Box<Supervised>, cores: Vec<usize>, spins: bool },
     Generator(Box<Generator>),
     Ring(Runner),
 }
@@ -47,6 +48,7 @@ pub fn command() -> Command {
 
 /// With `leased`, silence ends it too: a dropped link may never close its stdin.
 pub fn serve(leased: bool) -> Result<()> {
+    process::block_termination_signals()?;
     nix::sys::prctl::set_name(c"muxbench")?;
     process::raise_descriptor_limit()?;
     let inherited = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0))?;
@@ -112,15 +114,30 @@ impl Role {
 
             (Request::Supervise { external, listen, cores }, Self::None) => {
                 process::pin(&cores)?;
-                let (server, address) = Supervised::start(&external, &listen)?;
-                *self = Self::Supervisor(server);
+                let (server, address) =
+                    Supervised::start(&external, &listen, &cores, START_TIMEOUT)?;
+                *self = Self::Supervisor { server: Box::new(server), cores, spins: false };
                 to_value(Listening { address, slow_address: None })
             }
-            (Request::Snapshot { quiet }, Self::Supervisor(server)) => {
-                to_value(Snapshot { usage: server.usage(quiet)?, calls: Calls::default() })
+            (Request::Snapshot { quiet }, Self::Supervisor { server, cores, spins }) => {
+                server.repin(cores)?;
+                // A server that spins is stopped between its slices, or it would slow its rivals.
+                if quiet && !*spins {
+                    let patience = Duration::from_millis(300);
+                    *spins =
+                        !falls_quiet(patience, || Ok(server.cpu_ns()), || server.is_runnable())?;
+                }
+                if *spins && quiet {
+                    server.pause()?;
+                }
+                let usage = server.usage()?;
+                if *spins && !quiet {
+                    server.resume()?;
+                }
+                to_value(Snapshot { usage, calls: Calls::default() })
             }
-            (Request::UserMemory, Self::Supervisor(server)) => {
-                to_value(server.tree()?.private_bytes())
+            (Request::UserMemory, Self::Supervisor { server, .. }) => {
+                to_value(server.private_bytes()?)
             }
 
             (Request::Generate { job, cores }, Self::None) => {

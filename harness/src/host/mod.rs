@@ -1,6 +1,7 @@
 //! What a host says about itself, and its machine-wide counters.
 
 mod limits;
+pub mod listeners;
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -74,6 +75,11 @@ pub fn counters(cores: &[usize]) -> Result<HostCounters> {
         counters.steal_ns += nanos(time.steal_ms().unwrap_or(0));
     }
     Ok(counters)
+}
+
+/// The last id given to a process or thread. While it stays the same, none has been started.
+pub fn newest_pid() -> Option<u64> {
+    read("/proc/sys/kernel/ns_last_pid")?.parse().ok()
 }
 
 /// `/proc/stat` has a row for each of these, so a row's position is not always its number.

@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 
 use crate::agent::protocol::{GREETING, HEARTBEAT, Heard, Lines, Request};
-use crate::last_words::LastWords;
+use crate::output_tail::OutputTail;
 use crate::record::Build;
 
 /// For a step that should take no time to speak of.
@@ -55,7 +55,7 @@ pub struct Agent {
     child: Child,
     requests: Option<Arc<Mutex<ChildStdin>>>,
     replies: Lines<ChildStdout>,
-    remote: Option<(Arc<Remote>, LastWords)>,
+    remote: Option<(Arc<Remote>, OutputTail)>,
     hung: bool,
 }
 
@@ -79,7 +79,7 @@ impl Agent {
         let mut agent = Self {
             requests: Some(requests),
             replies: Lines::new(child.stdout.take().expect("it is piped")),
-            remote: remote.zip(child.stderr.take().map(LastWords::of)),
+            remote: remote.zip(child.stderr.take().map(OutputTail::of).transpose()?),
             hung: false,
             child,
         };
@@ -145,9 +145,9 @@ impl Agent {
     }
 
     fn lost(&self, cause: String) -> anyhow::Error {
-        let Some((remote, last_words)) = &self.remote else { return anyhow!(cause) };
+        let Some((remote, output)) = &self.remote else { return anyhow!(cause) };
         remote.lost.store(true, Relaxed);
-        Abort::HostLost { host: remote.name.clone(), cause: format!("{cause}{last_words}") }.into()
+        Abort::HostLost { host: remote.name.clone(), cause: format!("{cause}{output}") }.into()
     }
 
     /// Tells it to end, without waiting.

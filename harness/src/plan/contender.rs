@@ -83,6 +83,7 @@ struct ExternalTable {
     framing: Option<Typed<Word<Framing>>>,
     #[serde(default)]
     loopback_only: bool,
+    port: Option<std::num::NonZeroU16>,
 }
 
 impl TryFrom<ExternalTable> for ExternalSpec {
@@ -93,7 +94,7 @@ impl TryFrom<ExternalTable> for ExternalSpec {
         if !(1..=40).contains(&name.chars().count()) || name.contains(char::is_control) {
             return Err("an external server needs a name of 1 to 40 printable characters".into());
         }
-        if !table.command.contains("{port}") {
+        if table.port.is_none() && !table.command.contains("{port}") {
             return Err(format!(
                 "the command of {name} must say where its port goes, with {{port}}"
             ));
@@ -105,6 +106,7 @@ impl TryFrom<ExternalTable> for ExternalSpec {
             version: words(&table.version)?,
             framing: one(&table.framing).map_or(Framing::Echo, |word| word.0),
             loopback_only: table.loopback_only,
+            port: table.port.map(u16::from),
         };
         Ok(Self { name, external })
     }
@@ -123,6 +125,7 @@ impl FromStr for ExternalSpec {
             version: String::new(),
             framing: framed.map(|framed| framed.1),
             loopback_only: false,
+            port: None,
         })
     }
 }

@@ -129,6 +129,9 @@ pub struct External {
     pub framing: Framing,
     /// For a server that would be unsafe to open to a network.
     pub loopback_only: bool,
+    /// For a server that cannot be told its port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 words! {

@@ -1,7 +1,14 @@
 //! Other people's servers as contenders.
 
+use std::net::TcpListener;
+use std::os::fd::AsRawFd;
+use std::thread;
+
+use nix::sys::signal::{Signal, kill};
+
 use crate::misbehaving::{Fault, command};
-use crate::support::{BRIEFLY, Sandbox, eventually, number};
+use crate::mocks::{self, Mock};
+use crate::support::{BRIEFLY, Running, Sandbox, eventually, number};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![
@@ -10,7 +17,17 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_server_that_spins_is_stopped_in_its_rivals_slices,
         a_command_is_no_shell_line,
         an_absent_program_is_skipped,
+        a_server_that_accepts_once_takes_its_port_from_the_environment,
+        a_fixed_port_is_used_unless_it_is_taken,
+        a_command_that_asks_a_daemon_may_stop_its_server,
+        a_crash_shows_its_message_and_not_its_frames,
+        a_signal_to_every_process_leaves_none,
     ];
+    let has_two_cores = Sandbox::new().run("doctor --json").json()["host"]["cores"][1].is_number();
+    let pinning = crate::trials![a_server_that_leaves_its_cores_is_put_back];
+    all.extend(crate::needing("two cores", has_two_cores, pinning));
+    let congestion = crate::trials![a_server_is_given_reno];
+    all.extend(crate::needing("pidfd_getfd on a child", may_borrow_sockets(), congestion));
     let installed = ["node", "redis-server"].iter().all(|program| which::which(program).is_ok());
     let real = crate::trials![node_and_redis_are_measured];
     all.extend(crate::needing("node and redis-server", installed, real));
@@ -49,11 +66,12 @@ fn a_whole_process_tree_is_counted_and_ended() {
     sandbox.await_no_process();
 }
 
-fn a_server_that_spins_is_stopped_in_its_rivals_slices() {
-    let sandbox = Sandbox::new();
+/// Starts a run of a server that never sleeps, and waits until that server is paused.
+fn start_with_a_paused_server(sandbox: &Sandbox, time: &str) -> Running {
     let server = command(Fault::None).replace("{port}", "$1");
-    sandbox.write("spin.sh", format!("echo $$ >id; {server} & while :; do :; done"));
-    let flags = "--connections 2 --time 2s --slice 200ms --launches 1 --out run";
+    let stubborn = "trap '' TERM HUP INT; setsid sleep 600 &";
+    sandbox.write("spin.sh", format!("{stubborn} echo $$ >id; {server} & while :; do :; done"));
+    let flags = format!("--connections 2 --time {time} --slice 200ms --launches 1 --out run");
     let run = sandbox.start(&format!("run --external 'own=sh spin.sh {{port}}' {flags}"));
     let is_stopped = || {
         let spinner =
@@ -61,8 +79,106 @@ fn a_server_that_spins_is_stopped_in_its_rivals_slices() {
         Some(spinner.stat().ok()?.state == 'T')
     };
     eventually("it is stopped", || is_stopped() == Some(true));
-    run.end().with(0);
+    run
+}
+
+fn a_server_that_spins_is_stopped_in_its_rivals_slices() {
+    let sandbox = Sandbox::new();
+    start_with_a_paused_server(&sandbox, "2s").end().with(0);
     sandbox.await_no_process();
+}
+
+fn a_signal_to_every_process_leaves_none() {
+    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT] {
+        let sandbox = Sandbox::new();
+        let run = start_with_a_paused_server(&sandbox, "1m");
+        // The run's own process comes last, so that it cannot clean up in its agents' stead.
+        let others = sandbox.processes().into_iter().filter(|pid| pid.as_raw() != run.id());
+        others.for_each(|pid| _ = kill(pid, signal));
+        run.signal(signal);
+        assert_ne!(run.end().status, Some(0));
+        sandbox.await_no_process();
+        assert_eq!(sandbox.read("run/trials.jsonl"), "");
+    }
+}
+
+/// Measures a mock that is told its port, and returns the folder that it ran in.
+fn measure(mock: Mock, flags: &str) -> Sandbox {
+    let (sandbox, server) = (Sandbox::new(), mocks::command(mock));
+    sandbox.run(&format!("run --external 'own=PORT={{port}} {server}' {flags}")).with(0);
+    assert_eq!(sandbox.row("own")["outcome"], "measured");
+    sandbox
+}
+
+fn a_server_that_accepts_once_takes_its_port_from_the_environment() {
+    measure(Mock::AcceptsOnce, &format!("--connections 1 {BRIEFLY}"));
+}
+
+fn a_server_that_leaves_its_cores_is_put_back() {
+    let sandbox = measure(Mock::LeavesItsCores, &format!("--connections 2 {BRIEFLY}"));
+    assert!(sandbox.path("put-back").exists());
+}
+
+/// Old kernels, Yama's strictest modes and containers' filters deny it.
+fn may_borrow_sockets() -> bool {
+    let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+    // SAFETY: these calls take only integers, and the descriptors closed are those that they made.
+    let allowed = unsafe {
+        let process = libc::syscall(libc::SYS_pidfd_open, child.id(), 0);
+        let copy = libc::syscall(libc::SYS_pidfd_getfd, process, std::io::stdout().as_raw_fd(), 0);
+        [process, copy].map(|fd| libc::close(fd as i32)) == [0, 0]
+    };
+    child.kill().and(child.wait()).unwrap();
+    allowed
+}
+
+fn a_server_is_given_reno() {
+    let sandbox = measure(Mock::TellsCongestionControl, &format!("--connections 2 {BRIEFLY}"));
+    let names = sandbox.read("congestion");
+    assert!(names.lines().count() >= 4 && names.lines().all(|name| name == "reno"), "{names}");
+}
+
+fn a_fixed_port_is_used_unless_it_is_taken() {
+    // Below the ephemeral ports, which other tests take at any moment.
+    let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok().zip(Some(port));
+    let (taken, port) = (fastrand::u16(10_000..30_000)..).find_map(bind).unwrap();
+    let (sandbox, server) = (Sandbox::new(), mocks::command(Mock::Plain));
+    let table = format!("name = 'own'\ncommand = 'PORT={port} {server}'\nport = {port}");
+    sandbox.write("mine.toml", format!("connections = 2\n[[external]]\n{table}"));
+    sandbox.run(&format!("run mine.toml {BRIEFLY}")).with(1);
+    assert!(sandbox.row("own")["reason"].contains("already taken"));
+    taken.set_nonblocking(true).unwrap();
+    assert!(taken.accept().is_err());
+
+    drop(taken);
+    std::fs::remove_dir_all(sandbox.path("run")).unwrap();
+    sandbox.run(&format!("run mine.toml {BRIEFLY}")).with(0);
+    assert_eq!(sandbox.row("own")["outcome"], "measured");
+}
+
+/// This process is the daemon. It serves from when the command names a port until that withdraws it.
+fn a_command_that_asks_a_daemon_may_stop_its_server() {
+    let sandbox = Sandbox::new();
+    sandbox.write("ask.sh", "trap 'rm port; exit' TERM; echo $1 >port; sleep 600 & wait");
+    let flags = "--connections 1 --time 40ms --launches 1 --out run";
+    let run = sandbox.start(&format!("run --external 'own=sh ask.sh {{port}}' {flags}"));
+    eventually("it names a port", || sandbox.read("port").ends_with('\n'));
+    let listener = TcpListener::bind(format!("127.0.0.1:{}", sandbox.read("port").trim())).unwrap();
+    let (client, _) = listener.accept().unwrap();
+    thread::spawn(move || mocks::echo(&client));
+    eventually("it withdraws the port", || !sandbox.path("port").exists());
+    drop(listener);
+    run.end().with(0);
+    assert_eq!(sandbox.row("own")["outcome"], "measured");
+    sandbox.await_no_process();
+}
+
+fn a_crash_shows_its_message_and_not_its_frames() {
+    let (sandbox, server) = (Sandbox::new(), mocks::command(Mock::Plain));
+    let crashing = format!("own=RUST_BACKTRACE=1 PORT=x{{port}} {server}");
+    sandbox.run(&format!("run --external '{crashing}' {BRIEFLY}")).with(1);
+    let reason = &sandbox.row("own")["reason"];
+    assert!(reason.contains("invalid port value") && !reason.contains("backtrace"), "{reason}");
 }
 
 fn a_command_is_no_shell_line() {

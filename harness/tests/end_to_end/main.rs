@@ -7,6 +7,7 @@ mod folders;
 mod generator;
 mod input;
 mod misbehaving;
+mod mocks;
 mod output;
 mod remote;
 mod runs;
@@ -39,6 +40,7 @@ fn needing(what: &str, is_there: bool, trials: Vec<Trial>) -> Vec<Trial> {
 
 fn main() {
     misbehaving::serve_if_asked();
+    mocks::serve_if_asked();
     let modules = [
         generator::all,
         runs::all,

@@ -140,15 +140,19 @@ impl Sandbox {
         });
     }
 
-    #[track_caller]
-    pub fn await_no_process(&self) {
-        let is_marked = |process: procfs::process::Process| {
+    /// All that were started in it, and their descendants.
+    pub fn processes(&self) -> Vec<Pid> {
+        let is_marked = |process: &procfs::process::Process| {
             let environment = process.environ().unwrap_or_default();
             environment.get(std::ffi::OsStr::new(MARK)).is_some_and(|it| it == self.0.path())
         };
-        eventually("no process is left", || {
-            !procfs::process::all_processes().unwrap().flatten().any(is_marked)
-        });
+        let marked = procfs::process::all_processes().unwrap().flatten().filter(is_marked);
+        marked.map(|process| Pid::from_raw(process.pid)).collect()
+    }
+
+    #[track_caller]
+    pub fn await_no_process(&self) {
+        eventually("no process is left", || self.processes().is_empty());
     }
 }
 
