@@ -125,6 +125,7 @@ impl Load {
             seed: self.seed.unwrap_or(fastrand::u64(..)),
             spin: if has_other_cores { Spin::BeforeSend } else { Spin::Never },
             reset_on_close: traffic.churn || connections > MOST_CLOSED_GENTLY,
+            wire: None,
         };
         let started = Instant::now();
         let mut generator = Generator::new(job, None)?;

@@ -2,6 +2,8 @@
 
 mod limits;
 pub mod listeners;
+#[allow(dead_code)]
+pub mod network;
 
 use std::fs;
 use std::time::{Duration, Instant};

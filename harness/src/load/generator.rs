@@ -13,6 +13,7 @@ use super::opening::Opening;
 use super::session::Session;
 use super::sockets::Sockets;
 use super::transport::{Setup, Transport, Wait};
+use super::wire::Wire;
 use super::{closed_loop, open_loop};
 use crate::process::{thread_queued_ns, thread_usage};
 
@@ -27,7 +28,10 @@ pub struct Generator {
 impl Generator {
     /// When the other end of `lifeline` closes, whatever the generator is doing ends early.
     pub fn new(job: Job, lifeline: Option<BorrowedFd>) -> Result<Self> {
-        Self::over(job, lifeline, Sockets::new)
+        match job.wire {
+            Some(link) => Self::over(job, lifeline, |setup| Wire::new(setup, link)),
+            None => Self::over(job, lifeline, Sockets::new),
+        }
     }
 
     pub(super) fn over<T: Transport + 'static>(
@@ -54,6 +58,7 @@ impl Generator {
         let outcome = self.engine.open(&mut self.opening, most.min(all as u64) as usize);
         outcome
             .with_context(|| format!("{} of {all} connections echoed", self.opening.verified))?;
+        self.settle()?;
         Ok(self.opening.verified as u64)
     }
 

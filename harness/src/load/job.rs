@@ -6,6 +6,7 @@ use muxbench_backends::Address;
 use serde::{Deserialize, Serialize};
 
 use super::framing::Framing;
+use crate::host::network::Link;
 use crate::record::Arrivals;
 
 /// One generator's connections and messages. They stay the same from slice to slice.
@@ -33,6 +34,8 @@ pub struct Job {
     pub spin: Spin,
     /// A reset leaves no TIME_WAIT behind to slow or break what runs next.
     pub reset_on_close: bool,
+    /// The link to send raw packets on, in place of sockets. The wire always closes with a reset.
+    pub wire: Option<Link>,
 }
 
 impl Job {

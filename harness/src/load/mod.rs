@@ -19,6 +19,7 @@ mod schedule;
 mod session;
 mod sockets;
 mod transport;
+pub mod wire;
 
 pub use counts::{Latencies, SliceCounts};
 pub use generator::Generator;

@@ -216,6 +216,7 @@ impl<'a> Entrant<'a> {
             seed: seed.wrapping_add(index as u64),
             spin,
             reset_on_close: true,
+            wire: None,
         };
         Request::Generate { job: Box::new(job), cores }
     }
