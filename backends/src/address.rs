@@ -17,6 +17,24 @@ pub enum Address {
 }
 
 impl Address {
+    /// Every address that the text stands for, and at least one. A client should try each.
+    pub fn resolve(text: &str) -> Result<Vec<Self>, String> {
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            return Ok(vec![Self::Unix(path.to_owned())]);
+        }
+        let mut found: Vec<_> = text
+            .to_socket_addrs()
+            .map_err(|error| format!("expected HOST:PORT or unix:PATH ({error})"))?
+            .collect();
+        if found.is_empty() {
+            return Err("the host has no address".into());
+        }
+        // `localhost` often resolves to ::1 first, while most servers listen on IPv4.
+        found.sort_by_key(SocketAddr::is_ipv6);
+        found.dedup();
+        Ok(found.into_iter().map(Self::Tcp).collect())
+    }
+
     /// The form that `bind` and `connect` take.
     pub fn to_sockaddr(&self) -> io::Result<SockAddr> {
         match self {
@@ -41,14 +59,7 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
-            return Ok(Self::Unix(path.to_owned()));
-        }
-        let found = text
-            .to_socket_addrs()
-            .map_err(|error| format!("expected HOST:PORT or unix:PATH ({error})"))?;
-        // `localhost` often resolves to ::1 first, while most servers listen on IPv4.
-        found.min_by_key(SocketAddr::is_ipv6).map(Self::Tcp).ok_or(format!("{text} has no address"))
+        Ok(Self::resolve(text)?.remove(0))
     }
 }
 

@@ -80,6 +80,8 @@ impl From<SliceCounts> for Seen {
         let SliceCounts { echoes, backlog_growth, all_echoes, usage, .. } = counts;
         let SliceCounts { elapsed_ns, offered, unanswered, latency_ns, .. } = counts;
         let window_ns = counts.window_ns + counts.overrun_ns;
+        // What the schedule would have offered in the time that the replies took.
+        let offered = (offered as f64 * window_ns as f64 / counts.window_ns as f64) as i64;
         let client_cpu_ns = (usage.cpu_ns - counts.spun_ns).max(0);
         let slice = Slice { echoes, window_ns, backlog_growth, all_echoes, server_cpu_ns: 0 };
         let totals = Totals {

@@ -1,44 +1,62 @@
-//! `muxbench load`: the generator on its own, against any echo server.
+//! `muxbench load`: the generator on its own, against any server.
 
+mod outcome;
+mod server;
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use muxbench_backends::Address;
-use serde_json::json;
 
-use super::{print, usage};
-use crate::analysis::{echoes_per_s, flags, steady_echoes};
-use crate::load::{Generator, Job, Pace, Phases, Spin, framing};
+use super::{FAILED, INTERRUPTED, print, tell, usage};
+use crate::agent::protocol::Seen;
+use crate::analysis::flags::{self, Flag};
+use crate::load::framing::{Framing, HttpOptions};
+use crate::load::{Generator, Job, Pace, Phases, SliceCounts, Spin, whole_gaps};
 use crate::plan::cells::{check_churn, count_active};
-use crate::plan::settings::{Depth, Rate};
-use crate::plan::values::{Active, Connections, Size, Time, Word};
+use crate::plan::settings::Depth;
+use crate::plan::values::{Active, Connections, Rate, Size, Time, Word};
 use crate::process::{SPARE_DESCRIPTORS, raise_descriptor_limit};
 use crate::record::{
-    Arrivals, Cell, Framing, Launch, Measured, Placement, Traffic, Transport, Workload,
+    Arrivals, Cell, Histogram, Launch, Measured, Placement, Traffic, Transport, Workload,
 };
-use crate::report::wrapped;
-use crate::units;
+use outcome::Outcome;
+use server::Server;
 
+const DEFAULT_SIZE: u64 = 64;
 const LONGEST_RAMP: Duration = Duration::from_millis(100);
 /// More would leave enough in TIME_WAIT to slow the next run.
 const MOST_CLOSED_GENTLY: u64 = 1000;
-/// Their due times take 8 bytes each.
+/// Their due times take 16 bytes each.
 const MOST_IN_FLIGHT: u64 = 100_000_000;
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+enum Protocol {
+    Echo,
+    Line,
+    Redis,
+    Http,
+}
 
 #[derive(Args)]
 pub struct Load {
-    /// HOST:PORT, unix:PATH or unix:@NAME
-    address: Address,
+    /// HOST:PORT, unix:PATH, unix:@NAME or http://HOST:PORT/PATH
+    address: String,
     /// Open connections
     #[arg(long, value_name = "N", default_value = "100")]
     connections: Connections,
     /// How many of them send: all, N or N%
     #[arg(long, value_name = "N", default_value = "all")]
     active: Active,
-    /// Bytes in a message
-    #[arg(long, value_name = "BYTES", default_value = "64")]
-    size: Size<1>,
+    /// Bytes in a message, unless it is HTTP [default: 64]
+    #[arg(long, value_name = "BYTES")]
+    size: Option<Size<1>>,
     /// Messages in flight on a connection; those due together share a write
     #[arg(long, value_name = "N", default_value = "1")]
     depth: Depth,
@@ -51,9 +69,10 @@ pub struct Load {
     /// Make a new connection for every echo, and end it with a reset
     #[arg(long)]
     churn: bool,
-    /// echo, or redis to send Redis's ECHO command
-    #[arg(long, value_name = "KIND", default_value = "echo")]
-    framing: Word<Framing>,
+    /// echo, line (echo, a line at a time), redis (its ECHO command) or http [default: echo, or
+    /// http for a URL]
+    #[arg(long, value_name = "KIND")]
+    framing: Option<Word<Protocol>>,
     /// The length of the measured window
     #[arg(long, value_name = "TIME", default_value = "5s")]
     duration: Time,
@@ -66,133 +85,183 @@ pub struct Load {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    http: HttpOptions,
 }
 
 impl Load {
-    fn traffic(&self) -> Result<Traffic> {
-        let (connections, depth) = (self.connections.0, self.depth.0);
-        let (active, active_percent) = count_active(self.active, connections)?;
-        check_churn(self.churn, depth)?;
-        ensure!(
-            active * depth <= MOST_IN_FLIGHT,
-            "active times depth may be at most {MOST_IN_FLIGHT}"
-        );
-        Ok(Traffic {
-            connections,
-            active,
-            active_percent,
-            size_bytes: self.size.0,
-            depth,
-            rate_per_s: self.rate.map(|rate| rate.0 as f64),
-            arrivals: self.arrivals.0,
-            churn: self.churn,
-            transport: if matches!(self.address, Address::Unix(_)) {
-                Transport::Unix
-            } else {
-                Transport::Tcp
-            },
-            workers: 1,
-            generators: 1,
-            slow: None,
-        })
-    }
-
-    pub fn act(self) -> Result<()> {
-        let traffic = usage(self.traffic())?;
-        let (connections, limit) = (traffic.connections, raise_descriptor_limit()?);
+    pub fn act(self) -> Result<u8> {
+        let server = usage(Server::parse(&self.address))?;
+        let job = usage(self.job(&server))?;
+        let (connections, limit) = (job.connections, raise_descriptor_limit()?);
         ensure!(
             connections + SPARE_DESCRIPTORS / 8 <= limit,
             "{connections} connections do not fit the hard RLIMIT_NOFILE of {limit}; raise it with \
              ulimit -Hn N, or use `muxbench run`, which shards over processes"
         );
+        let (lifeline, started) = (closed_by_ctrl_c()?, Instant::now());
+        let (mut generator, address) = reach(&job, &server.addresses, &lifeline)?;
+        let opened = generator.open(connections).with_context(|| address.to_string());
+        if generator.is_stopped() {
+            tell("interrupted while connecting, so nothing was measured");
+            return Ok(INTERRUPTED);
+        }
+        opened?;
+        let connect_s = started.elapsed().as_secs_f64();
+        let mut outcome =
+            self.measure(&job, &mut generator).with_context(|| address.to_string())?;
+        outcome.connect_s = connect_s;
+
+        print(match job.framing {
+            _ if self.json => serde_json::to_string(&outcome)?,
+            Framing::Http(_) => outcome.text("request", "requests"),
+            _ => outcome.text("echo", "echoes"),
+        })?;
+        if outcome.interrupted {
+            return Ok(INTERRUPTED);
+        } else if outcome.unanswered > 0 {
+            tell(format_args!("error: {} of the requests had no reply", outcome.unanswered));
+            return Ok(FAILED);
+        }
+        Ok(0)
+    }
+
+    /// Without its target, which is whichever address answers.
+    fn job(&self, server: &Server) -> Result<Job> {
+        let (connections, depth) = (self.connections.0, self.depth.0);
+        let (active, _) = count_active(self.active, connections)?;
+        check_churn(self.churn, depth)?;
+        ensure!(
+            active * depth <= MOST_IN_FLIGHT,
+            "active times depth may be at most {MOST_IN_FLIGHT}"
+        );
         let has_other_cores =
             std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
-        let job = Job {
+        Ok(Job {
             connections,
-            active: traffic.active,
-            size_bytes: traffic.size_bytes,
-            depth: traffic.depth,
-            churn: traffic.churn,
+            active,
+            size_bytes: self.size.map_or(DEFAULT_SIZE, |size| size.0),
+            depth,
+            churn: self.churn,
             slow_clients: 0,
-            targets: vec![self.address.clone()],
+            targets: Vec::new(),
             slow_target: None,
             first_connection: 0,
-            framing: match self.framing.0 {
-                Framing::Echo => framing::Framing::Echo,
-                Framing::Redis => framing::Framing::Redis,
-            },
+            framing: self.framing(server)?,
             timeout: self.timeout.0,
             seed: self.seed.unwrap_or(fastrand::u64(..)),
             spin: if has_other_cores { Spin::BeforeSend } else { Spin::Never },
-            reset_on_close: traffic.churn || connections > MOST_CLOSED_GENTLY,
+            reset_on_close: self.churn || connections > MOST_CLOSED_GENTLY,
             wire: None,
+        })
+    }
+
+    fn framing(&self, server: &Server) -> Result<Framing> {
+        let usual = if server.is_url { Protocol::Http } else { Protocol::Echo };
+        let framing = match self.framing.map_or(usual, |word| word.0) {
+            Protocol::Echo => Framing::Echo,
+            Protocol::Line => Framing::Line,
+            Protocol::Redis => Framing::Redis,
+            Protocol::Http => return self.http_framing(server),
         };
-        let started = Instant::now();
-        let mut generator = Generator::new(job, None)?;
-        generator.open(connections).with_context(|| self.address.to_string())?;
-        let (connect_s, window) = (started.elapsed().as_secs_f64(), self.duration.0);
-        let phases =
-            Phases { ramp: LONGEST_RAMP.min(window / 20), window, sweeps: 1, ..Phases::default() };
-        let pace = traffic.rate_per_s.map_or(Pace::Closed, |rate_per_s| Pace::Open {
-            rate_per_s,
-            arrivals: traffic.arrivals,
-        });
-        let seen = crate::agent::protocol::Seen::from(
-            generator.slice(phases, pace).with_context(|| self.address.to_string())?,
+        ensure!(!server.is_url, "a URL means --framing http; for another framing, give HOST:PORT");
+        ensure!(self.http.is_empty(), "the HTTP options need --framing http, or an http:// URL");
+        Ok(framing)
+    }
+
+    fn http_framing(&self, server: &Server) -> Result<Framing> {
+        ensure!(self.size.is_none(), "--size does not apply to HTTP; give a --body");
+        ensure!(
+            self.http.path.is_none() || server.path.is_none(),
+            "give the path in the URL or with --path, not both"
         );
+        let path = self.http.path.clone().or(server.path.clone());
+        let mut http = HttpOptions { path, ..self.http.clone() }.to_http(Path::new(""))?;
+        for (name, value) in [("Authorization", &server.authorization), ("Host", &server.host)] {
+            if let Some(value) = value {
+                http.set_default_header(name, value);
+            }
+        }
+        Ok(Framing::Http(http))
+    }
+
+    fn measure(&self, job: &Job, generator: &mut Generator) -> Result<Outcome> {
+        let duration = self.duration.0;
+        let (pace, window) = match self.rate {
+            Some(Rate(rate_per_s)) => (
+                Pace::Open { rate_per_s, arrivals: self.arrivals.0 },
+                whole_gaps(duration, rate_per_s),
+            ),
+            None => (Pace::Closed, duration),
+        };
+        let ramp = LONGEST_RAMP.min(duration / 20);
+        let most_overtime = Some(duration / 10);
+        let phases = Phases { ramp, window, sweeps: 1, most_overtime, ..Phases::default() };
+        let counts = generator.slice(phases, pace)?;
+        let (requests, interrupted) = (generator.requests_answered(), generator.is_stopped());
         let latencies = generator.take_latencies()?;
         let (echo, lag) = (latencies.echo.unpack()?, latencies.send_lag.unpack()?);
+        let mut outcome = Outcome::new(job, &counts, &echo, &lag);
+        (outcome.requests, outcome.interrupted) = (requests, interrupted);
+        outcome.flags = self.flags(job, counts, &echo, &lag);
+        Ok(outcome)
+    }
+
+    fn flags(
+        &self,
+        job: &Job,
+        counts: SliceCounts,
+        echo: &Histogram,
+        lag: &Histogram,
+    ) -> Vec<Flag> {
+        let traffic = Traffic {
+            connections: job.connections,
+            active: job.active,
+            active_percent: None,
+            size_bytes: job.size_bytes,
+            depth: job.depth,
+            rate_per_s: self.rate.map(|rate| rate.0),
+            arrivals: self.arrivals.0,
+            churn: job.churn,
+            transport: Transport::Tcp,
+            workers: 1,
+            generators: 1,
+            slow: None,
+        };
+        let seen = Seen::from(counts);
         let launch = Launch { slices: vec![seen.slice], totals: seen.totals, ..Launch::default() };
         let measured = Measured { launches: vec![launch], ..Measured::default() };
         let cell = Cell { placement: Placement::Split, workload: Workload::Echo(traffic.clone()) };
-        let flags = flags::of_echoes(&cell, &traffic, &measured, &echo, &lag);
-
-        let (rate, window_s) = (echoes_per_s(seen.slice), seen.slice.window_ns as f64 / 1e9);
-        let client_cpu_us = seen.totals.client_cpu_ns as f64 / 1e3 / seen.slice.all_echoes as f64;
-        let [p50, p90, p99, p999] =
-            [0.5, 0.9, 0.99, 0.999].map(|quantile| echo.quantile_us(quantile));
-        let [lag_p50, lag_p99] = [0.5, 0.99].map(|quantile| lag.quantile_us(quantile));
-        let (echoes, unanswered) = (steady_echoes(seen.slice), seen.totals.unanswered);
-        if self.json {
-            return print(json!({
-                "connections": connections, "active": traffic.active, "connect_s": connect_s,
-                "echoes": echoes, "all_echoes": seen.slice.all_echoes, "window_s": window_s,
-                "echoes_per_s": rate, "unanswered": unanswered, "samples": echo.samples(),
-                "p50_us": p50, "p90_us": p90, "p99_us": p99, "p999_us": p999, "max_us": echo.max_us(),
-                "send_lag_p50_us": lag_p50, "send_lag_p99_us": lag_p99,
-                "client_cpu_us_per_echo": client_cpu_us, "flags": flags,
-            }));
-        }
-        let known = |named: &[(&str, Option<f64>)]| {
-            let shown = named
-                .iter()
-                .filter_map(|(name, us)| Some(format!("{name} {}", units::micros((*us)?))));
-            shown.collect::<Vec<_>>().join(", ")
-        };
-        let latency = known(&[
-            ("p50", p50),
-            ("p90", p90),
-            ("p99", p99),
-            ("p99.9", p999),
-            ("worst", echo.max_us()),
-        ]);
-        print(format_args!(
-            "Connections  {connections} verified in {connect_s:.3} s, {} active",
-            traffic.active
-        ))?;
-        print(format_args!(
-            "Throughput   {} echoes/s: {echoes} in {window_s:.3} s, {unanswered} unanswered",
-            units::count(rate)
-        ))?;
-        print(format_args!("Latency      {latency}"))?;
-        if lag_p50.is_some() {
-            print(format_args!("Send lag     {}", known(&[("p50", lag_p50), ("p99", lag_p99)])))?;
-        }
-        if client_cpu_us.is_finite() {
-            print(format_args!("Client CPU   {} per echo", units::micros(client_cpu_us)))?;
-        }
-        flags
-            .iter()
-            .try_for_each(|flag| print(wrapped(&format!("{flag}: {}", flag.advice()), "- ")))
+        flags::of_echoes(&cell, &traffic, &measured, echo, lag)
     }
+}
+
+/// A generator for the first of the addresses that answers a request, unless it is stopped first.
+fn reach<'a>(
+    job: &Job,
+    addresses: &'a [Address],
+    lifeline: &PipeReader,
+) -> Result<(Generator, &'a Address)> {
+    let mut errors = Vec::new();
+    for address in addresses {
+        let job = Job { targets: vec![address.clone()], ..job.clone() };
+        let mut generator = Generator::new(job, Some(lifeline.as_fd()))?;
+        match generator.open(1) {
+            Err(error) if !generator.is_stopped() => errors.push(format!("{address}: {error:#}")),
+            _ => return Ok((generator, address)),
+        }
+    }
+    bail!("{}", errors.join("; and "))
+}
+
+/// A pipe whose other end closes at Ctrl-C or SIGTERM.
+fn closed_by_ctrl_c() -> Result<PipeReader> {
+    let (reader, writer) = io::pipe()?;
+    // Not owned by the handler, which is dropped if it is refused.
+    static WRITER: Mutex<Option<PipeWriter>> = Mutex::new(None);
+    let keep = |writer| *WRITER.lock().unwrap_or_else(PoisonError::into_inner) = writer;
+    keep(Some(writer));
+    // Under nohup, or in a script's background, the signals are meant to stay ignored.
+    let _ = ctrlc::try_set_handler(move || keep(None));
+    Ok(reader)
 }

@@ -52,9 +52,9 @@ enum Verb {
     /// Run one echo server until it is stopped
     #[command(after_help = "Example:\n  muxbench serve epoll-edge --listen 127.0.0.1:7007")]
     Serve(serve::Serve),
-    /// Put verified load on any echo server
+    /// Put verified load on any echo or HTTP server
     #[command(after_help = "Example:\n  muxbench load 127.0.0.1:7007 --connections 10k --rate 20k")]
-    Load(load::Load),
+    Load(Box<load::Load>),
     /// Rebuild a run folder's report from its record
     Report {
         /// The run folder
@@ -143,7 +143,7 @@ impl Verb {
             Self::Run(run) => return run.act(),
             Self::Compare(compare) => return compare.act(),
             Self::Serve(serve) => serve.act(),
-            Self::Load(load) => load.act(),
+            Self::Load(load) => return load.act(),
             Self::List(list) => list.act(),
             Self::Doctor(doctor) => doctor.act(),
             Self::Report { folder } => print_report(&Record::open(&folder)?, &folder),

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use muxbench_backends::Address;
 
 use super::connections::Connections;
 use super::counts::{Latencies, Samples, SliceCounts};
@@ -42,11 +43,16 @@ impl Generator {
         ensure!(!job.targets.is_empty(), "the generator has no server to connect to");
         nix::sys::prctl::set_timerslack(1)?;
         let mut rng = fastrand::Rng::with_seed(job.seed);
-        let (requests, checker) = job.framing.prepare(job.size_bytes as usize, &mut rng)?;
+        let host = match job.targets[0] {
+            Address::Tcp(address) => address.to_string(),
+            Address::Unix(_) => "localhost".into(),
+        };
+        let (requests, checker) = job.framing.prepare(job.size_bytes as usize, &host, &mut rng)?;
         let transport = transport(Setup { job: &job, requests: requests.clone(), lifeline })?;
         let (opening, connections) =
             (Opening::new(requests.message_bytes()), job.all_connections());
         let engine = match checker {
+            AnyChecker::Http(checker) => engine(job, rng, requests, checker, transport),
             AnyChecker::Exact(checker) => engine(job, rng, requests, checker, transport),
         };
         Ok(Self { engine, opening, connections, earlier_samples: Samples::default() })

@@ -104,7 +104,6 @@ impl<const LEAST: u64, const MOST: u64> FromStr for Whole<LEAST, MOST> {
 
 /// Requests a second: `0.5`, `200` or `12.5k`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(dead_code)]
 pub struct Rate(pub f64);
 
 impl FromStr for Rate {

@@ -1,12 +1,13 @@
-//! An echo server with one fault, for 64-byte messages.
+//! An echo server with one fault, for 64-byte messages; and an HTTP server with one reply.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 pub const PAUSE: Duration = Duration::from_millis(400);
+pub const DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
 pub enum Fault {
@@ -28,6 +29,14 @@ pub enum Fault {
     StallsOneForAWhile,
     IsSluggish,
     BurnsCpu,
+    /// Every reply comes `DELAY` late, and connections do not wait for each other.
+    Delays,
+    /// One reply in 30 ms, over all connections.
+    IsSerial,
+    /// It listens with a backlog of 5, and accepts one connection in a millisecond.
+    AcceptsSlowly,
+    /// It answers in words, in colour.
+    Refuses,
 }
 
 /// When each message arrived.
@@ -45,6 +54,9 @@ fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
         if fault == Fault::Pauses && total == 200 {
             sleep(PAUSE);
         }
+        if fault == Fault::IsSerial {
+            sleep(Duration::from_millis(30));
+        }
         drop(arrivals);
         is_first |= total == 1;
         match fault {
@@ -56,6 +68,8 @@ fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
             Fault::StallsOne if is_first && turn >= 2 => continue,
             Fault::StallsOneForAWhile if is_first && turn == 2 => sleep(PAUSE * 3),
             Fault::IsSluggish => sleep(Duration::from_millis(2)),
+            Fault::Delays => sleep(DELAY),
+            Fault::Refuses => reply = b"-NOAUTH \x1b[31mlog in first\r\n".into(),
             Fault::BurnsCpu => {
                 let spent =
                     || nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
@@ -78,7 +92,13 @@ fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
 
 fn serve(fault: Fault, listener: &TcpListener, log: &Log) -> ! {
     let most = if fault == Fault::AcceptsFive { 5 } else { usize::MAX };
+    if fault == Fault::AcceptsSlowly {
+        socket2::SockRef::from(listener).listen(5).unwrap();
+    }
     for client in listener.incoming().flatten().take(most) {
+        if fault == Fault::AcceptsSlowly {
+            sleep(Duration::from_millis(1));
+        }
         let log = log.clone();
         thread::spawn(move || converse(fault, client, &log));
     }
@@ -92,6 +112,36 @@ pub fn start(fault: Fault) -> (String, Log) {
     let (listener, log) = (TcpListener::bind("127.0.0.1:0").unwrap(), Log::default());
     let started = (listener.local_addr().unwrap().to_string(), log.clone());
     thread::spawn(move || serve(fault, &listener, &log));
+    started
+}
+
+/// An HTTP server that sends `reply` to each request, and closes after `most` on a connection.
+/// Returns its address, and the head of each request that it answered.
+pub fn start_http(reply: &'static str, most: usize) -> (String, Arc<Mutex<Vec<String>>>) {
+    let (listener, heads) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(vec![])));
+    let started = (listener.local_addr().unwrap().to_string(), heads.clone());
+    let converse = move |mut client: &TcpStream| {
+        client.set_nodelay(true)?;
+        let mut lines = BufReader::new(client).lines().map_while(Result::ok);
+        for _ in 0..most {
+            let head: Vec<_> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
+            if head.is_empty() {
+                break;
+            }
+            heads.lock().unwrap().push(head.join("\n"));
+            client.write_all(reply.as_bytes())?;
+        }
+        // Closing with requests unread would be a reset.
+        client.shutdown(Shutdown::Write)?;
+        io::copy(&mut client, &mut io::sink())
+    };
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let converse = converse.clone();
+            thread::spawn(move || converse(&client));
+        }
+    });
     started
 }
 

@@ -94,6 +94,15 @@ impl Sockets {
         Ok(socket)
     }
 
+    /// Sets what epoll watches for. That also queues an event if the socket is ready now.
+    fn watch(&self, index: usize) -> Result<()> {
+        let Connection { socket: Some(socket), watches_room, .. } = &self.all[index] else {
+            return Ok(());
+        };
+        let flags = if *watches_room { WATCH | EpollFlags::EPOLLOUT } else { WATCH };
+        Ok(self.epoll.modify(socket, &mut EpollEvent::new(flags, index as u64))?)
+    }
+
     /// Sends until nothing is left or the socket is full.
     #[inline]
     fn write(&mut self, index: usize) -> Result<()> {
@@ -107,10 +116,8 @@ impl Sockets {
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock if *watches_room => break,
                     ErrorKind::WouldBlock => {
-                        let mut event = EpollEvent::new(WATCH | EpollFlags::EPOLLOUT, index as u64);
-                        self.epoll.modify(&*socket, &mut event)?;
                         *watches_room = true;
-                        break;
+                        return self.watch(index);
                     }
                     // The hang-up comes as an event, after whatever the server said before it.
                     ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => break,
@@ -179,7 +186,10 @@ impl Transport for Sockets {
     }
 
     fn close(&mut self, index: usize) {
-        self.all[index].socket = None;
+        // In mid-run it is always a reset, or TIME_WAIT could use up the ports.
+        if let Some(socket) = self.all[index].socket.take().filter(|_| !self.job.reset_on_close) {
+            let _ = socket.set_linger(Some(Duration::ZERO));
+        }
         self.readable.take_if(|readable| readable.connection == index);
     }
 
@@ -200,8 +210,12 @@ impl Transport for Sockets {
                 match self.read(connection) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     Ok(length @ 1..) => {
-                        let may_have_more = hung_up || length == self.received.capacity();
-                        self.readable = may_have_more.then_some(readable);
+                        if length == self.received.capacity() {
+                            // Its turn comes again later, or an endless reply would never yield.
+                            self.watch(connection)?;
+                        } else if hung_up {
+                            self.readable = Some(readable);
+                        }
                         return Ok(Some(Event::Received { connection, bytes: &self.received }));
                     }
                     end => return Ok(Some(Event::Ended { connection, error: end.err() })),
