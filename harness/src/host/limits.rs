@@ -1,28 +1,16 @@
 //! Finds the tightest limit on each resource that a launch uses.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::net::UdpSocket;
 
 use anyhow::Result;
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nix::unistd::Uid;
-use procfs::process::Process;
+use procfs::process::{Process, all_processes};
 use procfs::{Current, LoadAverage, Meminfo};
 
-use crate::record::{Limit, Limits};
-
-pub fn read(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
-}
-
-/// The number in a given column of a file. A cgroup's `max` and `-1` are no numbers.
-fn column(path: impl AsRef<Path>, index: usize) -> Option<u64> {
-    read(path)?.split_whitespace().nth(index)?.parse().ok()
-}
-
-fn sysctl(name: &str, index: usize) -> Option<u64> {
-    column(Path::new("/proc/sys").join(name.replace('.', "/")), index)
-}
+use super::cgroup;
+use super::files::{column, read, sysctl};
+use crate::record::{ConnectionTracking, Limit, Limits};
 
 fn limit(name: &str, value: u64, used: u64, remedy: &str) -> Limit {
     Limit { name: name.into(), value, free: value.saturating_sub(used), remedy: remedy.into() }
@@ -37,43 +25,53 @@ fn tightest(limits: impl IntoIterator<Item = Limit>) -> Limit {
     limits.into_iter().min_by_key(|limit| limit.free).unwrap_or_else(unlimited)
 }
 
-/// This process's cgroup and its ancestors, in both versions of the hierarchy.
-fn cgroups(controller: &str) -> Vec<PathBuf> {
-    let groups = Process::myself().and_then(|process| process.cgroups());
-    let mut folders = Vec::new();
-    for group in groups.into_iter().flatten() {
-        let root = match &group.controllers {
-            all if all.is_empty() => PathBuf::from("/sys/fs/cgroup"),
-            some if some.iter().any(|it| it == controller) => {
-                Path::new("/sys/fs/cgroup").join(controller)
-            }
-            _ => continue,
-        };
-        let own = Path::new(group.pathname.trim_start_matches('/'));
-        folders.extend(own.ancestors().map(|ancestor| root.join(ancestor)));
-    }
-    folders
+fn soft_limit(resource: Resource) -> Option<u64> {
+    getrlimit(resource).ok().filter(|(soft, _)| *soft != RLIM_INFINITY).map(|(soft, _)| soft as _)
 }
 
-pub fn cpu_quota() -> Option<f64> {
-    let quota = |folder: PathBuf| {
-        let number = |file, index| column(folder.join(file), index);
-        let (time, period) =
-            (number("cpu.max", 0).zip(number("cpu.max", 1)))
-                .or(number("cpu.cfs_quota_us", 0).zip(number("cpu.cfs_period_us", 0)))?;
-        Some(time as f64 / period as f64)
-    };
-    cgroups("cpu").into_iter().filter_map(quota).min_by(f64::total_cmp)
+/// The kernel counts the threads of the real user, and exempts root, though not the root of a user
+/// namespace that stands for someone else outside it.
+fn tasks_of_user() -> Option<Limit> {
+    let (most, user) = (soft_limit(Resource::RLIMIT_NPROC)?, Uid::current());
+    if user.is_root() && column("/proc/self/uid_map", 1).is_none_or(|outside| outside == 0) {
+        return None;
+    }
+    let statuses = all_processes().ok()?.flatten().flat_map(|process| process.status());
+    let used = statuses.filter(|it| it.ruid == user.as_raw()).map(|it| it.threads).sum();
+    Some(limit("RLIMIT_NPROC", most, used, "ulimit -u N"))
+}
+
+fn address_space() -> Option<Limit> {
+    let most = soft_limit(Resource::RLIMIT_AS)?;
+    let used = Process::myself().and_then(|it| it.stat()).map_or(0, |stat| stat.vsize);
+    Some(limit("RLIMIT_AS", most, used, "ulimit -v unlimited"))
+}
+
+/// The sysctls exist as soon as the module is loaded, but a namespace tracks connections only once
+/// a firewall rule there needs it. Then a datagram to ourselves leaves an entry.
+fn connection_tracking() -> Option<ConnectionTracking> {
+    let setting = |name: &str| sysctl(&format!("net.netfilter.nf_conntrack_{name}"), 0);
+    if setting("count")? == 0 {
+        for socket in ["127.0.0.1:0", "[::1]:0"].iter().flat_map(UdpSocket::bind) {
+            let _ = socket.local_addr().and_then(|own| socket.send_to(&[], own));
+        }
+    }
+    let used = setting("count").filter(|&count| count > 0)?;
+    Some(ConnectionTracking {
+        // A maximum of 0 means none.
+        entries: tightest(
+            sysctl_limit("net.netfilter.nf_conntrack_max", used).filter(|it| it.value > 0),
+        ),
+        after_reset_s: setting("tcp_timeout_close").unwrap_or(10),
+        after_close_s: setting("tcp_timeout_time_wait").unwrap_or(120),
+    })
 }
 
 fn tasks() -> Result<Limit> {
     let running = u64::from(LoadAverage::current()?.max);
     let of_kernel =
         ["kernel.pid_max", "kernel.threads-max"].map(|name| sysctl_limit(name, running));
-    let (of_user, _) = getrlimit(Resource::RLIMIT_NPROC)?;
-    let of_user = (!Uid::effective().is_root())
-        .then(|| limit("RLIMIT_NPROC", of_user as _, running, "ulimit -u N"));
-    let of_cgroups = cgroups("pids").into_iter().filter_map(|folder| {
+    let of_cgroups = cgroup::folders("pids").into_iter().filter_map(|folder| {
         let (most, used) =
             (column(folder.join("pids.max"), 0)?, column(folder.join("pids.current"), 0)?);
         Some(limit(
@@ -83,13 +81,13 @@ fn tasks() -> Result<Limit> {
             "systemd's TasksMax, or docker --pids-limit",
         ))
     });
-    Ok(tightest(of_kernel.into_iter().flatten().chain(of_user).chain(of_cgroups)))
+    Ok(tightest(of_kernel.into_iter().flatten().chain(tasks_of_user()).chain(of_cgroups)))
 }
 
 fn memory() -> Result<Limit> {
     let memory = Meminfo::current()?;
     let used = memory.mem_total - memory.mem_available.unwrap_or(memory.mem_free);
-    let of_cgroups = cgroups("memory").into_iter().filter_map(|folder| {
+    let of_cgroups = cgroup::folders("memory").into_iter().filter_map(|folder| {
         let either = |new, old| column(folder.join(new), 0).or(column(folder.join(old), 0));
         let most = either("memory.max", "memory.limit_in_bytes")?;
         // Page cache is charged to the cgroup too, but gives way.
@@ -124,5 +122,7 @@ pub fn find() -> Result<Limits> {
         memory_bytes: memory()?,
         files: tightest(files.into_iter().chain(sysctl_limit("fs.epoll.max_user_watches", 0))),
         tcp_memory_bytes: tightest(tcp_pressure),
+        address_space_bytes: address_space(),
+        connection_tracking: connection_tracking(),
     })
 }

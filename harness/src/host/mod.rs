@@ -1,11 +1,17 @@
 //! What a host says about itself, and its machine-wide counters.
 
+mod accounting;
+mod cgroup;
+mod files;
 mod limits;
 pub mod listeners;
 #[allow(dead_code)]
 pub mod network;
+mod round_trip;
+mod topology;
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -17,15 +23,22 @@ use procfs::{CpuInfo, Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Host, scrub};
-use limits::read;
+use cgroup::CpuQuota;
+use files::read;
+use topology::Topology;
+
+#[expect(unused_imports)]
+pub use {cgroup::throttled_ns, round_trip::round_trip_ns};
+
+/// The logical CPUs in the calling thread's affinity mask.
+fn allowed_cpus() -> Result<Vec<usize>> {
+    let mask = sched_getaffinity(Pid::from_raw(0)).context("cannot read the allowed CPUs")?;
+    Ok((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect())
+}
 
 pub fn describe() -> Result<Host> {
-    let mask = sched_getaffinity(Pid::from_raw(0))?;
-    let allowed = (0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true));
-    let of_cpu = |cpu: usize, file: &str| read(format!("/sys/devices/system/cpu/cpu{cpu}/{file}"));
-    let physical =
-        |&cpu: &usize| of_cpu(cpu, "topology/thread_siblings_list").unwrap_or(cpu.to_string());
-    let cores = allowed.unique_by(physical).collect_vec();
+    let Topology { cores, alike, description } = Topology::of(Path::new("/sys"), &allowed_cpus()?);
+    let quota = CpuQuota::find();
     let (system, cpus) = (nix::sys::utsname::uname()?, CpuInfo::current().ok());
     let cpus = cpus.as_ref();
     let hypervisor =
@@ -36,14 +49,18 @@ pub fn describe() -> Result<Host> {
         cpu_model: cpus.and_then(|cpus| cpus.model_name(0)).unwrap_or("unnamed CPU").into(),
         smt: read("/sys/devices/system/cpu/smt/active").as_deref() == Some("1"),
         virtualised: hypervisor || fs::exists("/sys/hypervisor/type").unwrap_or(false),
-        governor: of_cpu(cores[0], "cpufreq/scaling_governor"),
-        cpu_quota: limits::cpu_quota(),
+        governor: read(format!("/sys/devices/system/cpu/cpu{}/cpufreq/scaling_governor", cores[0])),
+        cpu_quota: quota.as_ref().map(|quota| quota.cores),
+        cpu_quota_period_us: quota.map(|quota| quota.period_us),
+        accounting: accounting::find(Path::new("/"), &system.release().to_string_lossy()),
         load_average: (f64::from(LoadAverage::current()?.one) * 100.0).round() / 100.0,
         memory_bytes: Meminfo::current()?.mem_total,
         congestion_control: read("/proc/sys/net/ipv4/tcp_congestion_control").unwrap_or_default(),
         ipv6_loopback: std::net::TcpListener::bind("[::1]:0").is_ok(),
         limits: limits::find()?,
         cores,
+        alike_cores: alike,
+        core_description: description,
     })
 }
 

@@ -13,7 +13,7 @@ mod trial;
 pub use cell::{Arrivals, Cell, Placement, Ring, Slow, Traffic, Transport, Workload};
 pub use folder::{Record, Recorder};
 pub use histogram::{Histogram, Packed};
-pub use host::{Host, Limit, Limits};
+pub use host::{Accounting, ConnectionTracking, Host, Limit, Limits, Tick};
 pub use manifest::{
     Axis, Build, Contender, Effort, External, FORMAT, Figure, Framing, HandOff, Kind, Manifest,
     Part,

@@ -5,6 +5,7 @@
 mod externals;
 mod folders;
 mod generator;
+mod host;
 mod input;
 mod misbehaving;
 mod mocks;
@@ -48,6 +49,7 @@ fn main() {
         input::all,
         externals::all,
         output::all,
+        host::all,
         remote::all,
     ];
     let mut arguments = Arguments::from_args();
