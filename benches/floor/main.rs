@@ -1,6 +1,7 @@
 //! muxbench with yardsticks added: `cargo run --release --example floor -- ...`.
 //!
-//! It takes muxbench's own verbs, with the backends `bare` and `handicapped`, and the verb `client`.
+//! It takes muxbench's own verbs, with the backends `bare`, `bare-large` and `handicapped`, and
+//! the verb `client`.
 
 mod bare_client;
 mod bare_server;
@@ -14,5 +15,9 @@ fn main() -> anyhow::Result<ExitCode> {
     if std::env::args_os().nth(1).is_some_and(|verb| verb == "client") {
         return bare_client::compare().map(|()| ExitCode::SUCCESS);
     }
-    Ok(muxbench::main(&[&bare_server::Bare, &Readiness::<handicapped::Handicapped>::BACKEND]))
+    Ok(muxbench::main(&[
+        &bare_server::Bare,
+        &bare_server::BareLarge,
+        &Readiness::<handicapped::Handicapped>::BACKEND,
+    ]))
 }
