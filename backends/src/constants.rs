@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-/// The most bytes taken by one read.
-pub const BUFFER_BYTES: usize = 64 * 1024;
+/// The most bytes taken by one read. With less, a large message measures the buffer more than the
+/// mechanism; more gains nothing.
+pub const BUFFER_BYTES: usize = 512 * 1024;
 /// The most events fetched, or connections accepted, in one turn of a loop.
 pub const BATCH: usize = 512;
 /// The reads one connection gets before its neighbours have their turn.

@@ -1,5 +1,8 @@
 //! A provided-buffer ring: the kernel picks a buffer when data arrives, not when a receive is
 //! queued, so an idle connection holds none.
+//!
+//! The kernel takes buffers in turn, so with large messages a full ring would cycle through more
+//! memory than the CPU caches. Buffers are therefore held back while the ring's are well filled.
 
 use std::io;
 use std::iter::successors;
@@ -15,6 +18,9 @@ use crate::limits::check_address_space;
 pub const GROUP: u16 = 0;
 /// The size of each buffer. A large message takes several.
 pub const RING_BUFFER_BYTES: usize = 64 * 1024;
+/// Refilling stops when the buffers in the ring last held this much in all. Small messages never
+/// reach it, and so have every buffer.
+const WORKING_SET_BYTES: usize = 2 << 20;
 /// Between buffers: a power of two apart, they would all start in the same cache set.
 const GAP_BYTES: usize = 128;
 
@@ -24,14 +30,21 @@ pub struct Buffers {
     count: u16,
     bytes_each: usize,
     tail: u16,
-    free: usize,
-    /// By buffer, for those that the kernel has handed over.
-    taken: Vec<Taken>,
+    in_ring: usize,
+    /// What the buffers in the ring held at their last use.
+    working_set: usize,
+    /// Free, but not in the ring. The last is the likeliest to be in the cache.
+    spare: Vec<u16>,
+    /// By buffer.
+    uses: Vec<Use>,
 }
 
+/// A buffer's latest use.
 #[derive(Clone, Copy, Default)]
-struct Taken {
+struct Use {
     length: usize,
+    /// From its completion until it is recycled.
+    taken: bool,
     /// The next in its [`Chain`].
     next: u16,
 }
@@ -52,22 +65,21 @@ impl Chain {
     pub fn push(&mut self, buffers: &mut Buffers, id: u16) {
         match self.count {
             0 => self.first = id,
-            _ => buffers.taken[usize::from(self.last)].next = id,
+            _ => buffers.uses[usize::from(self.last)].next = id,
         }
         (self.last, self.count) = (id, self.count + 1);
     }
 
-    /// Gives the first `count` buffers back to the kernel.
+    /// Frees the first `count` buffers.
     pub fn recycle(&mut self, buffers: &mut Buffers, count: usize) {
         for _ in 0..count {
             buffers.recycle(self.first);
-            (self.first, self.count) =
-                (buffers.taken[usize::from(self.first)].next, self.count - 1);
+            (self.first, self.count) = (buffers.uses[usize::from(self.first)].next, self.count - 1);
         }
     }
 
     pub fn contents<'a>(&self, buffers: &'a Buffers) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let ids = successors(Some(self.first), |&id| Some(buffers.taken[usize::from(id)].next));
+        let ids = successors(Some(self.first), |&id| Some(buffers.uses[usize::from(id)].next));
         ids.take(self.len()).map(|id| buffers.contents(id))
     }
 }
@@ -80,6 +92,14 @@ impl Buffers {
         count: u16,
         bytes_each: usize,
     ) -> io::Result<Self> {
+        let buffers = Self::new(count, bytes_each)?;
+        let entries = buffers.memory.as_ptr() as u64;
+        // SAFETY: the entries lie in the mapping just made, which the caller keeps alive.
+        unsafe { ring.submitter().register_buf_ring_with_flags(entries, count, GROUP, 0)? };
+        Ok(buffers)
+    }
+
+    fn new(count: u16, bytes_each: usize) -> io::Result<Self> {
         let length = NonZeroUsize::new(Self::offset(count, bytes_each, count))
             .ok_or(io::ErrorKind::InvalidInput)?;
         check_address_space(length.get()).map_err(|error| {
@@ -90,20 +110,11 @@ impl Buffers {
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_POPULATE;
         // SAFETY: a fresh private mapping overlaps nothing.
         let memory = unsafe { mmap_anonymous(None, length, access, flags)? };
-        let taken = vec![Taken::default(); count.into()];
-        let mut buffers = Self { memory, count, bytes_each, tail: 0, free: 0, taken };
-        // SAFETY: the range is the mapping just made, which the caller keeps alive.
-        unsafe {
-            ring.submitter().register_buf_ring_with_flags(
-                memory.as_ptr() as u64,
-                count,
-                GROUP,
-                0,
-            )?;
-        }
-        for id in 0..count {
-            buffers.recycle(id);
-        }
+        let uses = vec![Use::default(); count.into()];
+        let spare = (0..count).rev().collect();
+        let mut buffers =
+            Self { memory, count, bytes_each, tail: 0, in_ring: 0, working_set: 0, spare, uses };
+        buffers.refill();
         Ok(buffers)
     }
 
@@ -120,37 +131,51 @@ impl Buffers {
         ))
     }
 
-    pub fn free(&self) -> usize {
-        self.free
+    pub fn in_ring(&self) -> usize {
+        self.in_ring
     }
 
     /// Notes that a completion has handed over a buffer, with `length` bytes in it.
     pub fn take(&mut self, id: u16, length: usize) {
         assert!(length <= self.bytes_each);
-        self.taken[usize::from(id)].length = length;
-        self.free -= 1;
+        let latest = &mut self.uses[usize::from(id)];
+        self.working_set -= latest.length;
+        self.in_ring -= 1;
+        (latest.length, latest.taken) = (length, true);
     }
 
-    /// What a buffer holds. One that is in the ring holds nothing.
+    /// What a taken buffer holds.
     pub fn contents(&self, id: u16) -> &[u8] {
+        let Use { length, taken, .. } = self.uses[usize::from(id)];
+        assert!(taken);
         // SAFETY: it lies in the mapping, and the kernel writes only to buffers in the ring.
-        unsafe { std::slice::from_raw_parts(self.start(id), self.taken[usize::from(id)].length) }
+        unsafe { std::slice::from_raw_parts(self.start(id), length) }
     }
 
     pub fn recycle(&mut self, id: u16) {
-        self.taken[usize::from(id)].length = 0;
+        let was_taken = std::mem::take(&mut self.uses[usize::from(id)].taken);
+        assert!(was_taken);
+        self.spare.push(id);
+    }
+
+    /// Gives recycled buffers back to the kernel.
+    pub fn refill(&mut self) {
         let entries = self.memory.as_ptr().cast::<BufRingEntry>();
-        // SAFETY: the index is masked into the ring, and the kernel does not read the entry at
-        // the tail until the tail is published.
-        unsafe {
-            let entry = &mut *entries.add(usize::from(self.tail & (self.count - 1)));
+        while self.working_set < WORKING_SET_BYTES
+            && let Some(id) = self.spare.pop()
+        {
+            // SAFETY: the index is masked into the ring, and the kernel does not read the entry at
+            // the tail until the tail is published.
+            let entry = unsafe { &mut *entries.add(usize::from(self.tail & (self.count - 1))) };
             entry.set_addr(self.start(id) as u64);
             entry.set_len(self.bytes_each as u32);
             entry.set_bid(id);
             self.tail = self.tail.wrapping_add(1);
-            BufRingEntry::publish_tail(entries, self.tail);
+            self.in_ring += 1;
+            self.working_set += self.uses[usize::from(id)].length;
         }
-        self.free += 1;
+        // SAFETY: this is the registered ring, and every entry before the tail is filled in.
+        unsafe { BufRingEntry::publish_tail(entries, self.tail) };
     }
 }
 
@@ -159,5 +184,33 @@ impl Drop for Buffers {
         // SAFETY: this is the whole mapping, and the ring can no longer receive.
         let _ =
             unsafe { munmap(self.memory, Self::offset(self.count, self.bytes_each, self.count)) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Does as the kernel and the loop would for one batch that fills every buffer in the ring.
+    fn cycle(buffers: &mut Buffers, length: usize) {
+        let in_ring = (0..buffers.count).filter(|id| !buffers.spare.contains(id));
+        let mut chain = Chain::default();
+        for id in in_ring.collect::<Vec<_>>() {
+            buffers.take(id, length);
+            chain.push(buffers, id);
+        }
+        chain.recycle(buffers, chain.len());
+        buffers.refill();
+    }
+
+    #[test]
+    fn large_messages_circulate_few_buffers_and_small_ones_get_them_all_back() {
+        let mut buffers = Buffers::new(64, RING_BUFFER_BYTES).unwrap();
+        assert_eq!(buffers.in_ring(), 64);
+        cycle(&mut buffers, RING_BUFFER_BYTES);
+        assert_eq!(buffers.in_ring(), WORKING_SET_BYTES / RING_BUFFER_BYTES);
+        cycle(&mut buffers, 64);
+        cycle(&mut buffers, 64);
+        assert_eq!(buffers.in_ring(), 64);
     }
 }

@@ -86,6 +86,7 @@ pub fn serve(buffers: u16, completions: u32, service: Service) -> io::Result<()>
             }
         }
         proactor.send();
+        proactor.buffers.refill();
         proactor.feed_starved();
     }
 }
@@ -183,10 +184,10 @@ impl Proactor {
     /// Re-arms as many starved connections as there are buffers. If that leaves some, a no-op
     /// brings the loop round again: the re-armed ones may have nothing to read.
     fn feed_starved(&mut self) {
-        if self.starved.is_empty() || self.buffers.free() == 0 {
+        if self.starved.is_empty() || self.buffers.in_ring() == 0 {
             return;
         }
-        for _ in 0..self.buffers.free() {
+        for _ in 0..self.buffers.in_ring() {
             let Some(fd) = self.starved.pop_front() else { return };
             if let Some(connection) = &mut self.connections[fd as usize] {
                 connection.receive = Receive::Paused;
