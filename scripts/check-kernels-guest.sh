@@ -21,7 +21,7 @@ fi
 [ "$*" = checks ] || exit 2
 cd /tmp || exit
 
-# Emulation is some twenty times slower, and stalls CPUs at random.
+# Emulation is slow, and stalls CPUs at random.
 effort='--time 100ms --launches 2 --timeout 60s'
 
 # CPUs 0-3 are one socket and 4-7 the other, and neighbours share a core. So the first choice is the
@@ -33,6 +33,12 @@ cores() {
   echo 'grep Cpus_allowed_list /proc/self/status >>placed; exec muxbench serve poll --listen $1' >own
   measure own --external 'own=sh own {host}:{port}' --connections 4 &&
     cat placed && [ "$(cut -f 2 placed | sort -u)" = 4 ]
+}
+
+# The Unix-socket cases repeat the others, and would add minutes. The other case left out must look at
+# 60 threads twice between two retries of accept, for which emulation is too slow.
+conformance_over_tcp() {
+  conformance --quiet --test-threads 4 --skip +unix --skip threads::running_out_of_descriptors
 }
 
 # measure NAME ARGUMENT...: no row fails, and one at least is measured.
@@ -81,7 +87,7 @@ for check in $checks; do
   started=$(date +%s)
   if case $check in
     cores) cores ;;
-    conformance) conformance --quiet --test-threads 4 ;;
+    conformance) conformance_over_tcp ;;
     *) experiment "$check" ;;
   esac >log 2>&1; then
     echo "ok      $check, in $(($(date +%s) - started)) s: $(grep . log | tail -n 1)"

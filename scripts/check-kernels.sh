@@ -3,8 +3,9 @@
 # check-kernels-guest.sh there. Emulation shows behaviour, never speed.
 #
 # Usage: [CHECKS='cores conformance idle'] scripts/check-kernels.sh [KERNEL-PACKAGE]...
-# The default is every check, on linux-image-amd64. A kernel is unpacked under target/ and never
-# installed, so this needs no root. It needs x86-64 Debian with current package lists, and:
+# The default is every check, on linux-image-amd64; the wire needs Linux 6.3, so on Debian 12 name
+# linux-image-6.12-amd64 too. A kernel is unpacked under target/ and never installed, so this needs no
+# root. It needs x86-64 Debian with current package lists, and:
 #   apt-get install qemu-system-x86 busybox-static cpio kmod xz-utils
 source "$(dirname "$0")/common.sh"
 
