@@ -1,12 +1,12 @@
 //! `muxbench load`: the generator on its own, against any server.
 
+mod interrupt;
 mod outcome;
 mod server;
 
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::PipeReader;
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -99,7 +99,7 @@ impl Load {
             "{connections} connections do not fit the hard RLIMIT_NOFILE of {limit}; raise it with \
              ulimit -Hn N, or use `muxbench run`, which shards over processes"
         );
-        let (lifeline, started) = (closed_by_ctrl_c()?, Instant::now());
+        let (lifeline, started) = (interrupt::closed_by_ctrl_c()?, Instant::now());
         let (mut generator, address) = reach(&job, &server.addresses, &lifeline)?;
         let opened = generator.open(connections).with_context(|| address.to_string());
         if generator.is_stopped() {
@@ -252,16 +252,4 @@ fn reach<'a>(
         }
     }
     bail!("{}", errors.join("; and "))
-}
-
-/// A pipe whose other end closes at Ctrl-C or SIGTERM.
-fn closed_by_ctrl_c() -> Result<PipeReader> {
-    let (reader, writer) = io::pipe()?;
-    // Not owned by the handler, which is dropped if it is refused.
-    static WRITER: Mutex<Option<PipeWriter>> = Mutex::new(None);
-    let keep = |writer| *WRITER.lock().unwrap_or_else(PoisonError::into_inner) = writer;
-    keep(Some(writer));
-    // Under nohup, or in a script's background, the signals are meant to stay ignored.
-    let _ = ctrlc::try_set_handler(move || keep(None));
-    Ok(reader)
 }
