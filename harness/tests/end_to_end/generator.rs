@@ -30,6 +30,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_very_low_rate_gets_a_window_of_whole_gaps,
         a_sweep_longer_than_the_duration_does_not_stretch_it,
         a_short_accept_queue_is_measured,
+        a_burst_of_reconnections_gets_through_a_short_accept_queue,
         a_refusal_is_shown_as_harmless_text_with_the_framing_to_try,
         ctrl_c_prints_the_result_so_far,
         lines_are_counted_exactly,
@@ -202,6 +203,13 @@ fn a_sweep_longer_than_the_duration_does_not_stretch_it() {
 fn a_short_accept_queue_is_measured() {
     let result = result(Fault::AcceptsSlowly, "--connections 400 --active 1 --duration 10ms");
     assert_eq!(result["requests"].as_u64().unwrap() - result["all_echoes"].as_u64().unwrap(), 400);
+}
+
+/// The kernel's own retries would get a few through each second, and then ever more seldom.
+fn a_burst_of_reconnections_gets_through_a_short_accept_queue() {
+    let flags = "--connections 150 --churn --duration 50ms --timeout 15s";
+    let (ended, log) = load(Fault::AcceptsSlowly, flags);
+    assert_eq!(ended.with(0).json()["requests"], log.lock().unwrap().len());
 }
 
 fn a_refusal_is_shown_as_harmless_text_with_the_framing_to_try() {

@@ -3,13 +3,15 @@
 mod alarm;
 mod dial;
 
+use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use muxbench_backends::Address;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -30,6 +32,10 @@ const HUNG_UP: EpollFlags =
 const LIFELINE: u64 = u64::MAX;
 const MARK: u64 = u64::MAX - 1;
 const ALARM: u64 = u64::MAX - 2;
+/// A socket then goes to the back of the queue, or an endless reply would never let others run.
+const MOST_READS_IN_A_ROW: u32 = 16;
+/// A little before the kernel's own first retry of a SYN.
+const REDIAL_AFTER: Duration = Duration::from_millis(950);
 
 #[derive(Default)]
 struct Connection {
@@ -37,6 +43,9 @@ struct Connection {
     /// The stretch of the request stream that the socket has had no room for.
     unsent: Range<u64>,
     watches_room: bool,
+    /// Since when its handshake has held up its first byte. It has no socket while in `to_redial`.
+    connecting_since: Option<Instant>,
+    was_redialed: bool,
 }
 
 /// A socket that may have more to read.
@@ -45,6 +54,7 @@ struct Readable {
     connection: usize,
     /// After a hang-up no further edge comes, so a short read does not end the reading.
     hung_up: bool,
+    reads: u32,
 }
 
 pub struct Sockets {
@@ -52,6 +62,9 @@ pub struct Sockets {
     requests: Rc<Stream>,
     dialer: Dialer,
     all: Vec<Connection>,
+    /// Every `connecting_since` of late, oldest first.
+    connecting: VecDeque<(usize, Instant)>,
+    to_redial: VecDeque<usize>,
     epoll: Epoll,
     /// epoll reports in order of arrival, so this one's event follows all that was waiting.
     mark: EventFd,
@@ -77,6 +90,8 @@ impl Sockets {
             requests,
             dialer: Dialer { timeout: job.timeout, reset_on_close: job.reset_on_close },
             all: (0..job.all_connections()).map(|_| Connection::default()).collect(),
+            connecting: VecDeque::new(),
+            to_redial: VecDeque::new(),
             epoll,
             mark,
             alarm,
@@ -85,6 +100,41 @@ impl Sockets {
             readable: None,
             received: Vec::with_capacity(Stream::LONGEST_READ),
         })
+    }
+
+    /// Opens a connection in place of any old one, and starts to send `stretch`.
+    fn open(&mut self, index: usize, stretch: Range<u64>) -> Result<()> {
+        let socket = Some(self.connect(index).with_context(|| self.name(index))?);
+        self.all[index] = Connection { socket, unsent: stretch.clone(), ..Connection::default() };
+        self.write(index)?;
+        // Elsewhere, a handshake that takes long may only have far to go.
+        let is_local = matches!(self.job.target(index), Address::Tcp(it) if it.ip().is_loopback());
+        if is_local && self.all[index].unsent == stretch {
+            let now = Instant::now();
+            self.all[index].connecting_since = Some(now);
+            self.connecting.push_back((index, now));
+        }
+        Ok(())
+    }
+
+    /// The kernel would retry together the SYNs that a full accept queue dropped together, and so
+    /// overflow it again and again. This takes them back just before that, and retries one a call.
+    #[cold]
+    fn redial_one(&mut self) -> Result<()> {
+        let is_overdue = |(_, since): &mut (usize, Instant)| since.elapsed() >= REDIAL_AFTER;
+        while let Some((index, since)) = self.connecting.pop_front_if(is_overdue) {
+            let connection = &mut self.all[index];
+            if connection.connecting_since == Some(since)
+                && connection.socket.take_if(|socket| socket.peer_addr().is_err()).is_some()
+            {
+                self.to_redial.push_back(index);
+            }
+        }
+        if let Some(index) = self.to_redial.pop_front() {
+            self.open(index, self.all[index].unsent.clone())?;
+            self.all[index].was_redialed = true;
+        }
+        Ok(())
     }
 
     fn connect(&self, index: usize) -> Result<Socket> {
@@ -106,13 +156,15 @@ impl Sockets {
     /// Sends until nothing is left or the socket is full.
     #[inline]
     fn write(&mut self, index: usize) -> Result<()> {
-        let Connection { socket: Some(socket), unsent, watches_room } = &mut self.all[index] else {
+        let Connection { socket: Some(socket), unsent, watches_room, connecting_since, .. } =
+            &mut self.all[index]
+        else {
             return Ok(());
         };
         while !unsent.is_empty() {
             let bytes = self.requests.read(unsent.start, (unsent.end - unsent.start) as usize);
             match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT) {
-                Ok(sent) => unsent.start += sent as u64,
+                Ok(sent) => (unsent.start, *connecting_since) = (unsent.start + sent as u64, None),
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock if *watches_room => break,
                     ErrorKind::WouldBlock => {
@@ -173,9 +225,8 @@ impl Transport for Sockets {
 
     #[inline]
     fn send(&mut self, index: usize, stretch: Range<u64>) -> Result<()> {
-        if self.all[index].socket.is_none() {
-            let socket = Some(self.connect(index).with_context(|| self.name(index))?);
-            self.all[index] = Connection { socket, unsent: stretch.clone(), watches_room: false };
+        if self.all[index].socket.is_none() && self.all[index].connecting_since.is_none() {
+            return self.open(index, stretch);
         }
         self.all[index].unsent.end = stretch.end;
         self.write(index)
@@ -187,7 +238,9 @@ impl Transport for Sockets {
 
     fn close(&mut self, index: usize) {
         // In mid-run it is always a reset, or TIME_WAIT could use up the ports.
-        if let Some(socket) = self.all[index].socket.take().filter(|_| !self.job.reset_on_close) {
+        if let Some(socket) =
+            std::mem::take(&mut self.all[index]).socket.filter(|_| !self.job.reset_on_close)
+        {
             let _ = socket.set_linger(Some(Duration::ZERO));
         }
         self.readable.take_if(|readable| readable.connection == index);
@@ -195,6 +248,9 @@ impl Transport for Sockets {
 
     #[inline]
     fn wait(&mut self, wait: Wait, now_ns: u64) -> Result<Waited> {
+        if !self.connecting.is_empty() || !self.to_redial.is_empty() {
+            self.redial_one()?;
+        }
         let ready = match self.gather(wait, now_ns) {
             Err(Errno::EINTR) => 0,
             ready => ready?,
@@ -206,15 +262,14 @@ impl Transport for Sockets {
     #[inline]
     fn next_event(&mut self) -> Result<Option<Event<'_>>> {
         loop {
-            if let Some(readable @ Readable { connection, hung_up }) = self.readable.take() {
+            if let Some(readable @ Readable { connection, hung_up, reads }) = self.readable.take() {
                 match self.read(connection) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     Ok(length @ 1..) => {
-                        if length == self.received.capacity() {
-                            // Its turn comes again later, or an endless reply would never yield.
+                        if reads == MOST_READS_IN_A_ROW {
                             self.watch(connection)?;
-                        } else if hung_up {
-                            self.readable = Some(readable);
+                        } else if hung_up || length == self.received.capacity() {
+                            self.readable = Some(Readable { reads: reads + 1, ..readable });
                         }
                         return Ok(Some(Event::Received { connection, bytes: &self.received }));
                     }
@@ -231,7 +286,7 @@ impl Transport for Sockets {
                     let (connection, flags) = (token as usize, event.events());
                     let hung_up = flags.intersects(HUNG_UP);
                     if hung_up || flags.contains(EpollFlags::EPOLLIN) {
-                        self.readable = Some(Readable { connection, hung_up });
+                        self.readable = Some(Readable { connection, hung_up, reads: 1 });
                     }
                     if !hung_up && flags.contains(EpollFlags::EPOLLOUT) {
                         self.write(connection)?;
@@ -256,6 +311,7 @@ impl Transport for Sockets {
     }
 
     fn has_retransmitted(&self, index: usize) -> bool {
-        self.all[index].socket.as_ref().is_some_and(dial::has_retransmitted)
+        let Connection { socket, was_redialed, .. } = &self.all[index];
+        *was_redialed || socket.as_ref().is_some_and(dial::has_retransmitted)
     }
 }
