@@ -76,10 +76,11 @@ impl Tree {
         let mut signalled = std::collections::HashSet::new();
         for _ in 0..4 {
             self.refresh()?;
-            let new = self.pids.iter().filter(|&&pid| signalled.insert(pid));
-            if new.map(|&pid| kill(pid, signal)).count() == 0 {
+            let new: Vec<_> = self.pids.iter().filter(|&&pid| signalled.insert(pid)).collect();
+            if new.is_empty() {
                 break;
             }
+            new.into_iter().for_each(|&pid| _ = kill(pid, signal));
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use muxbench_backends::Address;
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::protocol::{Heard, Lines};
@@ -182,7 +182,6 @@ impl Supervised {
         self.tree.confine(&cores).or_else(|it| if self.owns_listener { Err(it) } else { Ok(false) })
     }
 
-    #[expect(dead_code)]
     pub fn pids(&mut self) -> Result<&[Pid]> {
         self.tree.refresh()?;
         Ok(self.tree.pids())
@@ -220,7 +219,8 @@ impl Supervised {
 
     /// Lets the command stop a server that killing the tree would not reach.
     fn ask_to_stop(&mut self) -> Result<()> {
-        self.tree.signal(Signal::SIGTERM)?;
+        // Only those that are there now: what the command starts next may be its cleaning up.
+        self.pids()?.iter().for_each(|&pid| _ = kill(pid, Signal::SIGTERM));
         self.resume()?;
         let started = Instant::now();
         while started.elapsed() < STOP_TIMEOUT
