@@ -6,6 +6,7 @@
 mod denied;
 mod namespace;
 mod netlink;
+pub mod shelf;
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -22,6 +23,7 @@ pub use denied::Denied;
 use denied::Step;
 use namespace::Namespace;
 use netlink::{End, Netlink};
+use shelf::Shelf;
 
 /// Where servers listen, in the range that is reserved for benchmarks.
 pub const SERVER_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
@@ -71,6 +73,7 @@ pub struct PrivateNetwork {
     namespace: Arc<Namespace>,
     netlink: Netlink,
     links: HashMap<(usize, Vec<usize>), Link>,
+    _shelf: Shelf,
 }
 
 impl PrivateNetwork {
@@ -80,7 +83,9 @@ impl PrivateNetwork {
         let netlink = namespace.run(configure)?.map_err(Step::Configure.failed())?;
         let packet_socket = namespace.run(|| Socket::new(Domain::PACKET, Type::RAW, None))?;
         packet_socket.map_err(Step::PacketSocket.failed())?;
-        let mut network = Self { namespace, netlink, links: HashMap::new() };
+        let shelf = namespace.run(Shelf::listen)?.and_then(Shelf::start);
+        let _shelf = shelf.map_err(Step::Configure.failed())?;
+        let mut network = Self { namespace, netlink, links: HashMap::new(), _shelf };
         network.add_link(0, &[])?;
         Ok(network)
     }

@@ -1,16 +1,19 @@
 //! The generator's end of a link: a packet socket, with a ring of received frames in shared memory.
 
 use std::ffi::c_void;
-use std::io;
 use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::{io, thread};
 
 use nix::errno::Errno;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
+
+use crate::host::network::shelf;
 
 /// The most frames in one send.
 pub const BURST: usize = 64;
@@ -20,7 +23,9 @@ pub const BURST: usize = 64;
 const SEND_BUFFER_BYTES: usize = 128 * 1024;
 /// In a slot, before the payload: the ring's own header, and then a packet's headers.
 const SLOT_HEADERS_BYTES: usize = 144;
-const MOST_RING_BYTES: usize = 32 << 20;
+/// Rings come in two lengths only, so that a generator can usually take over the last one's.
+const SHORT_RING_BYTES: usize = 8 << 20;
+const LONG_RING_BYTES: usize = 32 << 20;
 
 /// Where frames go and come from. Tests put a lossy device in front of the real one.
 pub trait Device {
@@ -37,7 +42,7 @@ pub trait Device {
 }
 
 /// The ring is made of blocks, each of which holds whole slots.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RingSize {
     slot_bytes: usize,
     block_bytes: usize,
@@ -51,7 +56,8 @@ impl RingSize {
         let slot_bytes = (SLOT_HEADERS_BYTES + payload_bytes).next_multiple_of(64);
         let block_bytes = (8 * slot_bytes).next_power_of_two().max(1 << 16);
         let per_block = block_bytes / slot_bytes;
-        let blocks = packets.div_ceil(per_block).clamp(1, MOST_RING_BYTES / block_bytes);
+        let is_short = packets.div_ceil(per_block) * block_bytes <= SHORT_RING_BYTES;
+        let blocks = if is_short { SHORT_RING_BYTES } else { LONG_RING_BYTES } / block_bytes;
         Self { slot_bytes, block_bytes, blocks, slots: blocks * per_block }
     }
 
@@ -69,6 +75,7 @@ impl RingSize {
 
 pub struct PacketSocket {
     socket: Socket,
+    interface_index: u32,
     ring: NonNull<c_void>,
     size: RingSize,
     /// The offset of the slot that the next packet is in.
@@ -77,44 +84,25 @@ pub struct PacketSocket {
 
 impl PacketSocket {
     pub fn open(interface_index: u32, size: RingSize) -> io::Result<Self> {
-        // With no protocol it receives nothing until it is bound, when the ring is ready.
-        let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
-        socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
-        set_option(&socket, libc::PACKET_VERSION, libc::tpacket_versions::TPACKET_V2 as i32)?;
-        set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
-        set_option(&socket, libc::PACKET_QDISC_BYPASS, 1)?;
-        let request = libc::tpacket_req {
-            tp_block_size: size.block_bytes as u32,
-            tp_block_nr: size.blocks as u32,
-            tp_frame_size: size.slot_bytes as u32,
-            tp_frame_nr: size.slots as u32,
+        let (socket, head) = match shelf::take::<(RingSize, usize)>(interface_index) {
+            Some(((kept_size, head), socket)) if kept_size == size => (socket.into(), head),
+            unsuitable => thread::scope(|scope| {
+                // Closing waits for the kernel, and so does opening.
+                _ = thread::Builder::new().spawn_scoped(scope, || drop(unsuitable));
+                new_socket(interface_index, size).map(|socket| (socket, 0))
+            })?,
         };
-        set_option(&socket, libc::PACKET_RX_RING, request)?;
         let length = NonZeroUsize::new(size.bytes()).expect("a ring has a block");
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice, overlaps nothing.
         let ring = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, &socket, 0) }?;
-        let this = Self { socket, ring, size, head: 0 };
-
-        let address = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as u16,
-            sll_protocol: (libc::ETH_P_IP as u16).to_be(),
-            sll_ifindex: interface_index as i32,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
-        let (fd, length) = (this.socket.as_raw_fd(), size_of_val(&address) as libc::socklen_t);
-        // SAFETY: the pointer and the length describe `address`.
-        Errno::result(unsafe { libc::bind(fd, (&raw const address).cast(), length) })?;
-        Ok(this)
+        Ok(Self { socket, interface_index, ring, size, head })
     }
 
     /// The word by which the kernel and this process hand a slot to each other.
     #[inline]
     fn status(&self, offset: usize) -> &AtomicU32 {
-        assert!(offset < self.size.bytes() && offset.is_multiple_of(64));
+        assert!(offset + self.size.slot_bytes <= self.size.bytes() && offset.is_multiple_of(64));
         // SAFETY: the word is aligned and within the mapping, and is only ever used atomically.
         unsafe { AtomicU32::from_ptr(self.ring.byte_add(offset).cast().as_ptr()) }
     }
@@ -191,7 +179,37 @@ impl Drop for PacketSocket {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no borrow of it outlives a call.
         _ = unsafe { munmap(self.ring, self.size.bytes()) };
+        _ = shelf::put(self.interface_index, &(self.size, self.head), &self.socket);
     }
+}
+
+fn new_socket(interface_index: u32, size: RingSize) -> io::Result<Socket> {
+    // With no protocol it receives nothing until it is bound, when the ring is ready.
+    let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
+    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+    set_option(&socket, libc::PACKET_VERSION, libc::tpacket_versions::TPACKET_V2 as i32)?;
+    set_option(&socket, libc::PACKET_VNET_HDR, 1)?;
+    set_option(&socket, libc::PACKET_QDISC_BYPASS, 1)?;
+    let request = libc::tpacket_req {
+        tp_block_size: size.block_bytes as u32,
+        tp_block_nr: size.blocks as u32,
+        tp_frame_size: size.slot_bytes as u32,
+        tp_frame_nr: size.slots as u32,
+    };
+    set_option(&socket, libc::PACKET_RX_RING, request)?;
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: (libc::ETH_P_IP as u16).to_be(),
+        sll_ifindex: interface_index as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let length = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the pointer and the length describe `address`.
+    Errno::result(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
+    Ok(socket)
 }
 
 fn set_option<T>(socket: &Socket, name: libc::c_int, value: T) -> io::Result<()> {

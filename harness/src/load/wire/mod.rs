@@ -35,10 +35,13 @@ use tcp::{MSS, Received};
 /// Each send interrupts the server's core, which costs both sides more than a frame does. So, like
 /// a network card, a closed loop gathers this many frames if it can.
 const FRAMES_PER_INTERRUPT: usize = 32;
-/// It waits at most this long for each request that a server's core has yet to answer. No server
-/// is that fast, so none runs out of work meanwhile.
-const HOLD_PER_REQUEST_NS: u64 = 1500;
+/// It waits at most this long for each request that a server's core has yet to answer. So the wait
+/// shrinks as the server runs out of work, and is over when it has none.
+const HOLD_PER_REQUEST_NS: u64 = 2500;
 const LONGEST_HOLD_NS: u64 = 200_000;
+/// Replies cost less to read several at a time, so a closed loop also pauses between looks at the
+/// ring. It sees a reply this much late at worst.
+const LONGEST_PAUSE_NS: u64 = 25_000;
 const LIFELINE_INTERVAL_NS: u64 = 5_000_000;
 /// How long the server's cores may take no frame, when the last ones are being sent.
 const DRAIN_PATIENCE_NS: u64 = 2_000_000_000;
@@ -81,10 +84,7 @@ impl Wire {
 
 /// Enough for all that the server can send unprompted: an ACK and a reply for each segment.
 fn ring_size(job: &Job, request_bytes: u64) -> RingSize {
-    /// With a SYN-ACK, an ACK and a reply each, for as many as are opened at once.
-    const OPENING: u64 = 3 * 500;
-    let segments = job.active * job.depth * request_bytes.div_ceil(MSS.into());
-    let packets = 2 * segments + OPENING.min(64 + 3 * job.all_connections() as u64);
+    let packets = 2 * job.active * job.depth * request_bytes.div_ceil(MSS.into());
     let longest = match job.framing {
         // No reply of these is longer than its request.
         Framing::Echo | Framing::Line | Framing::Redis => {
@@ -133,11 +133,15 @@ impl<D: Device> Wire<D> {
     #[inline]
     fn should_hold(&mut self) -> bool {
         let held_ns = self.now_ns - *self.held_since_ns.get_or_insert(self.now_ns);
-        let work_ns = self.stack.awaiting_server() as u64 * HOLD_PER_REQUEST_NS;
         self.may_hold
             && self.stack.queued() < FRAMES_PER_INTERRUPT
-            && held_ns * self.server_cores < work_ns
-            && held_ns < LONGEST_HOLD_NS
+            && held_ns < self.server_work_ns().min(LONGEST_HOLD_NS)
+    }
+
+    /// Roughly how long the server has work for.
+    #[inline]
+    fn server_work_ns(&self) -> u64 {
+        self.stack.awaiting_server() as u64 * HOLD_PER_REQUEST_NS / self.server_cores
     }
 
     /// Sends at most one burst, so that receiving has its turn. False if nothing could be done.
@@ -241,9 +245,13 @@ impl<D: Device> Transport for Wire<D> {
         // After a stall, what a timer is waiting for may well be in the ring.
         let ran_timers = self.stack.run_timers(self.caught_up_ns);
         self.release_oldest();
-        self.batch = self.device.waiting(BURST);
-        if self.batch < BURST {
-            self.caught_up_ns = self.now_ns;
+        self.batch = 0;
+        let pause_ns = (self.server_work_ns() / 8).min(LONGEST_PAUSE_NS);
+        if !self.may_hold || self.now_ns - self.caught_up_ns >= pause_ns {
+            self.batch = self.device.waiting(BURST);
+            if self.batch < BURST {
+                self.caught_up_ns = self.now_ns;
+            }
         }
         let is_useful = self.batch > 0 || ran_timers || self.flush_was_useful;
         Ok(if is_useful { Waited::Usefully } else { Waited::InVain })
