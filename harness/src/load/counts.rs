@@ -34,7 +34,7 @@ pub struct SliceCounts {
     pub server_closes: i64,
     /// Requests that were in flight on those, and were sent again.
     pub resent: i64,
-    /// TCP segments, where the transport sends them again itself; the kernel's are not counted.
+    /// TCP segments that either side sent again. Only the wire counts them.
     pub retransmissions: i64,
     /// Of the generator's thread, spinning included.
     pub usage: Usage,

@@ -19,9 +19,12 @@ mod schedule;
 mod session;
 mod sockets;
 mod transport;
-pub mod wire;
+#[allow(dead_code)]
+mod wire;
 
 pub use counts::{Latencies, SliceCounts};
 pub use generator::Generator;
 pub use job::{Job, Pace, Phases, Spin};
 pub use schedule::whole_gaps;
+#[allow(unused_imports)]
+pub use wire::suits as wire_suits;

@@ -81,7 +81,7 @@ pub trait Transport {
     /// Sends now the ACKs that these connections are delaying.
     fn acknowledge(&mut self, connections: &[u32]) -> Result<()>;
 
-    /// Segments that the transport itself has sent again, in all.
+    /// Segments that were sent again, in all. Only a transport with its own TCP sees any.
     fn retransmissions(&self) -> u64;
 
     /// Whether this open connection has had to send anything again, its SYN included.

@@ -1,5 +1,6 @@
 //! The generator's end of a link: a packet socket, with a ring of received frames in shared memory.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::num::NonZeroUsize;
@@ -39,6 +40,8 @@ pub trait Device {
     fn peek(&self) -> &[u8];
     /// Discards the oldest.
     fn pop(&mut self);
+    /// How many packets it has had no room to receive.
+    fn dropped(&self) -> u64;
 }
 
 /// The ring is made of blocks, each of which holds whole slots.
@@ -80,6 +83,7 @@ pub struct PacketSocket {
     size: RingSize,
     /// The offset of the slot that the next packet is in.
     head: usize,
+    dropped: Cell<u64>,
 }
 
 impl PacketSocket {
@@ -96,7 +100,7 @@ impl PacketSocket {
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, at an address of the kernel's choice, overlaps nothing.
         let ring = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, &socket, 0) }?;
-        Ok(Self { socket, interface_index, ring, size, head })
+        Ok(Self { socket, interface_index, ring, size, head, dropped: Cell::new(0) })
     }
 
     /// The word by which the kernel and this process hand a slot to each other.
@@ -172,6 +176,19 @@ impl Device for PacketSocket {
             self.status(self.head).store(libc::TP_STATUS_KERNEL, Ordering::Release);
             self.head = self.size.slot_after(self.head);
         }
+    }
+
+    fn dropped(&self) -> u64 {
+        let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+        let (fd, mut length) = (self.socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
+        let into = (&raw mut counts).cast();
+        // SAFETY: the pointer and the length describe `counts`.
+        unsafe {
+            libc::getsockopt(fd, libc::SOL_PACKET, libc::PACKET_STATISTICS, into, &mut length)
+        };
+        // Reading resets the kernel's counts.
+        self.dropped.update(|before| before + u64::from(counts.tp_drops));
+        self.dropped.get()
     }
 }
 

@@ -48,6 +48,12 @@ const DRAIN_PATIENCE_NS: u64 = 2_000_000_000;
 /// How long the link must be silent before the generator leaves it.
 const LINGER_NS: u64 = 200_000;
 
+/// Whether the generator stays clearly cheaper than the server. With more than this in flight on
+/// each connection, both mostly copy bytes, and cost nearly the same.
+pub fn suits(size_bytes: u64, depth: u64) -> bool {
+    size_bytes.saturating_mul(depth) <= 1 << 20
+}
+
 pub struct Wire<D: Device = PacketSocket> {
     device: D,
     stack: Stack,
@@ -58,6 +64,7 @@ pub struct Wire<D: Device = PacketSocket> {
     now_ns: u64,
     /// All that had arrived by this time has been read, or is in the batch.
     caught_up_ns: u64,
+    is_behind: bool,
     /// Packets still to be read in this batch, and before the mark.
     batch: usize,
     before_mark: Option<usize>,
@@ -106,6 +113,7 @@ impl<D: Device> Wire<D> {
             epoch: Instant::now(),
             now_ns: 0,
             caught_up_ns: 0,
+            is_behind: false,
             batch: 0,
             before_mark: None,
             is_oldest_read: false,
@@ -225,7 +233,9 @@ impl<D: Device> Transport for Wire<D> {
     #[inline]
     fn flush(&mut self) -> Result<()> {
         self.read_clock();
-        self.flush_was_useful = self.has_unsent() && !self.should_hold() && self.send_burst()?;
+        // What is sent brings more packets, so a ring that is filling up is read first.
+        let may_send = self.has_unsent() && !self.is_behind && !self.should_hold();
+        self.flush_was_useful = may_send && self.send_burst()?;
         Ok(())
     }
 
@@ -249,7 +259,8 @@ impl<D: Device> Transport for Wire<D> {
         let pause_ns = (self.server_work_ns() / 8).min(LONGEST_PAUSE_NS);
         if !self.may_hold || self.now_ns - self.caught_up_ns >= pause_ns {
             self.batch = self.device.waiting(BURST);
-            if self.batch < BURST {
+            self.is_behind = self.batch == BURST;
+            if !self.is_behind {
                 self.caught_up_ns = self.now_ns;
             }
         }
@@ -281,7 +292,7 @@ impl<D: Device> Transport for Wire<D> {
                 }
                 Some((index, Received::Refused)) => return ended(index, Some(libc::ECONNREFUSED)),
                 Some((index, Received::Reset)) => return ended(index, Some(libc::ECONNRESET)),
-                Some((_, Received::Stray)) | None => continue,
+                Some((_, Received::Unwanted | Received::Stray)) | None => continue,
             };
             if length > 0 {
                 // Borrowed afresh, since a borrow that may be returned cannot end within a loop.
@@ -303,8 +314,9 @@ impl<D: Device> Transport for Wire<D> {
         self.send_all()
     }
 
+    /// The server's too, as far as they show here: what came twice, out of order or to a full ring.
     fn retransmissions(&self) -> u64 {
-        self.stack.retransmissions()
+        self.stack.retransmissions() + self.device.dropped()
     }
 
     fn has_retransmitted(&self, connection: usize) -> bool {

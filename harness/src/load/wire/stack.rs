@@ -130,6 +130,7 @@ impl Stack {
             self.resets.extend(header.refusal().map(|reset| (flow, reset)));
             return None;
         };
+        self.retransmissions += u64::from(received == Received::Unwanted);
         let is_answer = header.syn.is_some() || !payload.is_empty();
         if is_answer {
             self.set_awaits_server(index, false);

@@ -78,6 +78,8 @@ pub enum Received<'a> {
     Data(&'a [u8]),
     /// The last bytes of the stream.
     Finished(&'a [u8]),
+    /// Data that came twice, or too early and must come again.
+    Unwanted,
     Refused,
     Reset,
     /// It is from an earlier connection between the same ports.
@@ -203,22 +205,23 @@ impl Connection {
         let Some(ack) = header.ack.filter(|_| !header.rst) else { return Received::Data(&[]) };
         if header.syn.is_some() {
             self.ack_owed = AckOwed::Alone;
-            return Received::Data(&[]);
+            return Received::Unwanted;
         }
         self.receive_ack(ack, header.window, payload.is_empty(), now_ns);
-        let Some(fresh) = usize::try_from(seen).ok().and_then(|seen| payload.get(seen..)) else {
-            // A bare ACK that is ahead needs no answer. One that is behind is a probe.
-            if seen > 0 || !payload.is_empty() || header.fin {
+        let length = payload.len() + usize::from(header.fin);
+        let Some(skip) = usize::try_from(seen).ok().filter(|&seen| seen < length) else {
+            // A bare ACK needs no answer, unless it is behind, which makes it a probe.
+            if length > 0 || seen > 0 {
                 self.owe_ack(AckOwed::Now, now_ns);
             }
-            return Received::Data(&[]);
+            return if length > 0 { Received::Unwanted } else { Received::Data(&[]) };
         };
-        self.receive_seq =
-            self.receive_seq.wrapping_add(fresh.len() as u32 + u32::from(header.fin));
+        let fresh = &payload[skip..];
+        self.receive_seq = self.receive_seq.wrapping_add((length - skip) as u32);
         self.unacked_bytes += fresh.len() as u32;
         if header.fin || seen > 0 || self.unacked_bytes >= ACK_BYTES {
             self.owe_ack(AckOwed::Now, now_ns);
-        } else if !fresh.is_empty() {
+        } else {
             let is_first = self.ack_owed == AckOwed::No;
             self.owe_ack(if is_first { AckOwed::Later } else { AckOwed::Soon }, now_ns);
         }

@@ -130,8 +130,10 @@ fn echo(server: &mut Server, messages: &[u64], faults: f64, seed: u64) -> Vec<Se
     while now_ns != NEVER {
         assert!(now_ns < 600_000_000_000, "stuck at {} bytes: {client:?}", echoed.len());
         for (header, payload) in down.arrivals(now_ns) {
-            let Received::Data(bytes) = client.receive(&header, &payload, now_ns) else { panic!() };
-            echoed.extend_from_slice(bytes);
+            match client.receive(&header, &payload, now_ns) {
+                Received::Data(bytes) => echoed.extend_from_slice(bytes),
+                other => assert_eq!(other, Received::Unwanted),
+            }
         }
         if echoed.len() as u64 == client.written {
             client.write_up_to(client.written + unwritten.next().unwrap_or(&0));
@@ -248,7 +250,7 @@ fn three_duplicate_acks_bring_a_retransmission_before_the_timer() {
 #[test]
 fn a_fin_counts_only_after_all_the_data() {
     let (mut client, fin) = (established(), Header { fin: true, ..from_server(102, 11) });
-    assert_eq!(client.receive(&fin, b"c", 0), Received::Data(b""));
+    assert_eq!(client.receive(&fin, b"c", 0), Received::Unwanted);
     assert_eq!(client.receive(&from_server(100, 11), b"ab", 0), Received::Data(b"ab"));
     assert_eq!(client.receive(&fin, b"c", 0), Received::Finished(b"c"));
     assert_eq!(client.transmit(0).unwrap().header.ack, Some(104));

@@ -65,7 +65,7 @@ fn echo(stream: TcpStream) {
     }
 }
 
-fn serve(connection: fn(TcpStream)) -> muxbench_backends::Address {
+fn serve(connection: Handler) -> muxbench_backends::Address {
     serve_with(1024, Duration::ZERO, connection)
 }
 
@@ -224,6 +224,35 @@ wire_test! {
 }
 
 wire_test! {
+    fn a_server_that_has_to_repeat_itself_is_counted(link) {
+        let (server, before) = (baseline(), kernel_retransmissions());
+        let mut generator = Generator::new(job(link, server.address(), 1), None).unwrap();
+        generator.open(1).unwrap();
+        // Without `settle`, the last reply has no ACK.
+        generator.slice(phases(), Pace::Closed).unwrap();
+        eventually("the server sends it again", || kernel_retransmissions() > before);
+        eventually("that is counted", || {
+            generator.slice(phases(), Pace::Closed).unwrap().retransmissions > 0
+        });
+    }
+}
+
+wire_test! {
+    fn generators_that_follow_each_other_share_a_socket_of_their_size(link) {
+        let sockets_after = |size_bytes| {
+            let servers = [baseline()];
+            check(Job { size_bytes, ..job(link, servers[0].address(), 3) }, Pace::Closed, &servers);
+            let table = fs::read_to_string("/proc/net/packet").unwrap();
+            let inodes = table.lines().skip(1).filter_map(|row| row.split_whitespace().last());
+            inodes.map(String::from).collect::<Vec<_>>()
+        };
+        let [first, second, larger] = [64, 64, 5000].map(sockets_after);
+        assert!(first.len() == 1 && second == first, "{first:?} {second:?}");
+        assert!(larger.len() == 1 && larger != first, "{first:?} {larger:?}");
+    }
+}
+
+wire_test! {
     fn a_short_accept_queue_only_delays_connections(link) {
         let target = serve_with(1, Duration::from_millis(2), echo);
         let mut generator = Generator::new(job(link, &target, 30), None).unwrap();
@@ -254,7 +283,7 @@ wire_test! {
 
 wire_test! {
     fn each_fault_of_a_server_is_named(link) {
-        let faults: [(fn(TcpStream), &str); 4] = [
+        let faults: [(Handler, &str); 4] = [
             (|mut stream| _ = stream.write_all(&read_request(&stream).map(|byte| !byte)), "offset 0"),
             (|stream| _ = read_request(&stream), "the server closed it"),
             (|mut stream| _ = stream.write_all(&read_request(&stream)[..10]), "offset 10: the server closed"),

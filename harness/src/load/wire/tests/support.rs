@@ -84,8 +84,10 @@ pub fn job(link: Link, target: &Address, connections: u64) -> Job {
     }
 }
 
+pub type Handler = fn(TcpStream);
+
 /// A server that gives each connection to `serve`, in a thread, and accepts after each `pause`.
-pub fn serve_with(backlog: i32, pause: Duration, serve: fn(TcpStream)) -> Address {
+pub fn serve_with(backlog: i32, pause: Duration, serve: Handler) -> Address {
     let listener = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     listener.bind(&any_port().to_sockaddr().unwrap()).unwrap();
     listener.listen(backlog).unwrap();
@@ -160,6 +162,10 @@ impl<F: FnMut(bool) -> bool> Device for Lossy<F> {
 
     fn peek(&self) -> &[u8] {
         if self.loses_oldest { &[] } else { self.socket.peek() }
+    }
+
+    fn dropped(&self) -> u64 {
+        self.socket.dropped()
     }
 
     fn pop(&mut self) {
