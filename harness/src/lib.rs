@@ -6,17 +6,22 @@ mod agent;
 mod analysis;
 mod catalogue;
 mod cli;
+mod histogram;
 mod host;
+mod lines;
 mod load;
 mod measure;
 mod output;
 mod output_tail;
 mod plan;
+mod privacy;
 mod process;
 mod record;
 mod report;
 mod text;
 mod units;
+mod words;
+mod workload;
 
 use std::process::ExitCode;
 

@@ -1,40 +1,37 @@
-//! The child's side: this program run again as a server, a generator, a ring or a host's probe.
+//! The child's side: this program run again as a server, a generator, a ring or a host's watcher.
 //!
 //! An agent takes one role, and ends, with all that it started, when its stdin closes.
 
 mod external;
 pub mod protocol;
-mod quiet;
 mod ring;
+mod server;
 mod tree;
+mod watcher;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use muxbench_backends::{Count, Counts, Server};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, to_value};
 
+use crate::lines::{Lines, NextLine};
 use crate::load::Generator;
-use crate::record::{Build, Calls, Kind, Latencies, scrub};
+use crate::privacy::scrub;
+use crate::record::Build;
 use crate::{catalogue, host, process};
-use external::Supervised;
-use protocol::{GREETING, Heard, LEASE, Lines, Listening, Request, Snapshot};
-use quiet::falls_quiet;
+use protocol::{GREETING, LEASE, Listening, Request};
 use ring::Runner;
-
-/// Far longer than a scan of a million sockets.
-const QUIET_PATIENCE: Duration = Duration::from_secs(5);
-const START_TIMEOUT: Duration = Duration::from_secs(18);
+use server::Held;
+use watcher::Watcher;
 
 enum Role {
     None,
-    Server(Server),
-    Supervisor { server: Box<Supervised>, cores: Vec<usize>, spins: bool },
+    Watcher(Box<Watcher>),
+    Server(Held),
     Generator(Box<Generator>),
     Ring(Runner),
 }
@@ -59,7 +56,9 @@ pub fn serve(leased: bool) -> Result<()> {
         if io::stdout().write_all(reply.as_bytes()).is_err() {
             break false;
         }
-        let Heard::Line(line) = requests.next(leased.then_some(LEASE), None)? else { break false };
+        let NextLine::Line(line) = requests.next(leased.then_some(LEASE), None)? else {
+            break false;
+        };
         reply = match (!line.is_empty()).then(|| serde_json::from_str(&line)).transpose()? {
             None => String::new(),
             Some(Request::Restart) => break true,
@@ -70,12 +69,13 @@ pub fn serve(leased: bool) -> Result<()> {
         };
     };
     match role {
-        // Leaving closes their sockets and ends their threads, far faster than asking would.
-        Role::Server(_) | Role::Generator(_) => std::mem::forget(role),
+        // Leaving closes its sockets and ends its threads, far faster than asking would.
+        Role::Server(Held::Backend(_)) => std::mem::forget(role),
         _ => drop(role),
     }
     if restart {
         nix::sched::sched_setaffinity(nix::unistd::Pid::from_raw(0), &inherited)?;
+        process::set_policy(libc::SCHED_OTHER)?;
         return Err(command().arg("--leased").exec().into());
     }
     Ok(())
@@ -83,113 +83,66 @@ pub fn serve(leased: bool) -> Result<()> {
 
 impl Role {
     fn answer(&mut self, request: Request) -> Result<Value> {
+        let hold = |role: &mut Self, (server, listening)| {
+            *role = Self::Server(server);
+            to_value::<Listening>(listening)
+        };
         Ok(match (request, &mut *self) {
             (Request::Describe, _) => to_value(host::describe()?),
-            (Request::Probe(kind), _) => to_value(probe(&kind)?),
-            (Request::Counters { cores }, _) => to_value(host::counters(&cores)?),
+            (Request::ProbeBackend(name), _) => {
+                let backend = catalogue::find(&name).context("this host's muxbench lacks it")?;
+                to_value(backend.probe().map_err(anyhow::Error::msg)?)
+            }
+            (Request::ProbeExternal(command), _) => to_value(external::probe(&command)?),
             (Request::KernelMemory { settled }, _) => to_value(host::kernel_memory(settled)?),
+            (Request::RoundTrip([a, b]), _) => {
+                to_value(host::round_trip_ns(a, b).map(|ns| ns as u64))
+            }
+            (Request::Watch(watch), Self::None) => {
+                *self = Self::Watcher(Box::default());
+                return self.answer(Request::Watch(watch));
+            }
+            (Request::Watch(watch), Self::Watcher(watcher)) => to_value(watcher.read(&watch)?),
 
-            (Request::Serve { backend, options, listen, connections, cores }, Self::None) => {
-                process::pin(&cores)?;
-                process::reserve_descriptors(connections)?;
-                let backend = catalogue::find(&backend).context("no such backend")?;
-                let server = Server::start(backend, &listen, options)?;
-                let address = server.address().clone();
-                let listening = Listening { address, slow_address: server.slow_address().cloned() };
-                *self = Self::Server(server);
-                to_value(listening)
+            (Request::Serve { backend, options, listen, connections, pinning }, Self::None) => {
+                hold(self, Held::backend(&backend, options, &listen, connections, &pinning)?)
             }
-            (Request::Snapshot { quiet }, Self::Server(server)) => {
-                server.check().context("the server stopped")?;
-                ensure!(
-                    !quiet || falls_quiet(QUIET_PATIENCE, process::other_threads_cpu_ns, || false)?,
-                    "it uses CPU with nothing to do, which would slow its rivals; let it sleep, or run it with --external"
-                );
-                let usage = process::other_threads_usage()?;
-                to_value(Snapshot { usage, calls: calls(server.counts()) })
+            (Request::Supervise { command, listen, timeout, pinning }, Self::None) => {
+                hold(self, Held::external(&command, &listen, timeout, &pinning)?)
             }
-            (Request::UserMemory, Self::Server(_)) => {
-                to_value(tree::private_bytes(&procfs::process::Process::myself()?)?)
+            (Request::AlignCongestionControl, Self::Server(server)) => {
+                to_value(server.align_congestion_control()?)
             }
+            (Request::Snapshot, Self::Server(server)) => to_value(server.snapshot()?),
+            (Request::UserMemory, Self::Server(server)) => to_value(server.user_memory()?),
+            (Request::Pause, Self::Server(server)) => to_value(server.pause()?),
+            (Request::Resume(timeout), Self::Server(server)) => to_value(server.resume(timeout)?),
 
-            (Request::Supervise { external, listen, cores }, Self::None) => {
-                process::pin(&cores)?;
-                let (server, address) =
-                    Supervised::start(&external, &listen, &cores, START_TIMEOUT)?;
-                *self = Self::Supervisor { server: Box::new(server), cores, spins: false };
-                to_value(Listening { address, slow_address: None })
-            }
-            (Request::Snapshot { quiet }, Self::Supervisor { server, cores, spins }) => {
-                server.repin(cores)?;
-                // A server that spins is stopped between its slices, or it would slow its rivals.
-                if quiet && !*spins {
-                    let patience = Duration::from_millis(300);
-                    *spins =
-                        !falls_quiet(patience, || Ok(server.cpu_ns()), || server.is_runnable())?;
-                }
-                if *spins && quiet {
-                    server.pause()?;
-                }
-                let usage = server.usage()?;
-                if *spins && !quiet {
-                    server.resume()?;
-                }
-                to_value(Snapshot { usage, calls: Calls::default() })
-            }
-            (Request::UserMemory, Self::Supervisor { server, .. }) => {
-                to_value(server.private_bytes()?)
-            }
-
-            (Request::Generate { job, cores }, Self::None) => {
-                process::pin(&cores)?;
-                let generator = Generator::new(*job, Some(io::stdin().as_fd()))?;
-                *self = Self::Generator(Box::new(generator));
+            (Request::Generate { job, pinning }, Self::None) => {
+                pinning.apply()?;
+                *self = Self::Generator(Box::new(Generator::new(*job, Some(io::stdin().as_fd()))?));
                 to_value(())
             }
             (Request::Open { most }, Self::Generator(generator)) => to_value(generator.open(most)?),
             (Request::Slice(phases, pace), Self::Generator(generator)) => {
-                to_value(protocol::Seen::from(generator.slice(phases, pace)?))
+                to_value(generator.slice(phases, pace)?)
             }
             (Request::Settle, Self::Generator(generator)) => to_value(generator.settle()?),
+            (Request::DiscardLastSlice, Self::Generator(generator)) => {
+                generator.discard_last_slice();
+                to_value(())
+            }
             (Request::TakeLatencies, Self::Generator(generator)) => {
                 to_value(generator.take_latencies()?)
             }
 
             (Request::BuildRing { hand_off, ring, cores }, Self::None) => {
                 *self = Self::Ring(Runner::build(hand_off, ring, &cores)?);
-                to_value(())
+                to_value(std::process::id())
             }
-            (Request::Slice(phases, _), Self::Ring(ring)) => to_value(ring.slice(phases)?),
-            (Request::Settle, Self::Ring(_)) => to_value(()),
-            (Request::TakeLatencies, Self::Ring(_)) => to_value(Latencies::default()),
+            (Request::RingSlice(phases), Self::Ring(ring)) => to_value(ring.slice(phases)?),
 
-            (request, _) => bail!("{request:?} does not suit this agent's role"),
+            (request, _) => bail!("{} does not suit this agent's role", <&str>::from(request)),
         }?)
-    }
-}
-
-fn probe(kind: &Kind) -> Result<Option<String>> {
-    match kind {
-        Kind::Backend { name, .. } => {
-            let backend = catalogue::find(name).context("this host's muxbench lacks it")?;
-            backend.probe().map_err(anyhow::Error::msg)
-        }
-        Kind::External(external) => external::probe(external),
-        Kind::HandOff(_) => Ok(None),
-    }
-}
-
-fn calls(counts: Counts) -> Calls {
-    let of = |count| counts[count] as i64;
-    Calls {
-        wait: of(Count::Wait),
-        recv: of(Count::Recv),
-        send: of(Count::Send),
-        control: of(Count::Control),
-        accept: of(Count::Accept),
-        close: of(Count::Close),
-        events: of(Count::Events),
-        bytes: of(Count::Bytes),
-        empty_accepts: of(Count::EmptyAccepts),
     }
 }

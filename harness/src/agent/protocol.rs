@@ -2,19 +2,18 @@
 //!
 //! A reply is `Result<T, String>`, with the `T` that the request names. Empty lines are heartbeats.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
+use anyhow::Result;
 use derive_more::{Add, Sub, Sum};
 use muxbench_backends::{Address, Options};
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
-pub use crate::host::HostCounters;
-use crate::load::{Job, Pace, Phases, SliceCounts};
-use crate::record::{Calls, External, HandOff, Kind, Ring, Slice, Totals, Usage};
+pub use super::watcher::{CoreUse, Watch};
+use crate::load::{Job, Pace, Phases};
+use crate::process;
+use crate::record::{Calls, HandOff, Usage};
+use crate::workload::Ring;
 
 /// How often the harness tells a remote agent that it is still there.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -23,136 +22,120 @@ pub const LEASE: Duration = Duration::from_secs(10);
 /// Starts an agent's first line, which goes on to name its build.
 pub const GREETING: &str = "agent of ";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, strum::IntoStaticStr)]
 pub enum Request {
     /// `Host`.
     Describe,
     /// `Option<String>`: a version; or, as the error, why the contender cannot run here.
-    Probe(Kind),
-    /// `HostCounters`.
-    Counters { cores: Vec<usize> },
+    ProbeBackend(String),
+    /// The same.
+    ProbeExternal(ExternalCommand),
     /// `i64`: bytes of kernel memory, once earlier frees have finished if `settled`.
     KernelMemory { settled: bool },
+    /// `Option<u64>`: nanoseconds for a cache line to go from one core to the other and back.
+    RoundTrip([usize; 2]),
+    /// `(CoreUse, bool)`: what happened since the last such request, and whether the server's
+    /// cores have fallen idle.
+    Watch(Watch),
 
     /// `Listening`.
-    Serve {
-        backend: String,
-        options: Options,
-        listen: Address,
-        connections: u64,
-        cores: Vec<usize>,
-    },
+    Serve { backend: String, options: Options, listen: Address, connections: u64, pinning: Pinning },
     /// `Listening`.
-    Supervise { external: External, listen: Address, cores: Vec<usize> },
-    /// `Snapshot`, once the server has gone back to sleep if `quiet`.
-    Snapshot { quiet: bool },
+    Supervise { command: ExternalCommand, listen: Address, timeout: Duration, pinning: Pinning },
+    /// `Option<String>`: the server's congestion control, if it cannot have the common one.
+    AlignCongestionControl,
+    /// `Snapshot`.
+    Snapshot,
     /// `i64`: bytes of the server's private memory.
     UserMemory,
+    /// `()`.
+    Pause,
+    /// `bool`: whether it went back to sleep within this time.
+    Resume(Duration),
 
     /// `()`.
-    Generate { job: Box<Job>, cores: Vec<usize> },
+    Generate { job: Box<Job>, pinning: Pinning },
     /// `u64`: how many of its connections are now open and verified.
     Open { most: u64 },
-    /// `()`.
-    BuildRing { hand_off: HandOff, ring: Ring, cores: Vec<usize> },
-    /// `Seen`.
+    /// `SliceCounts`.
     Slice(Phases, Pace),
     /// `()`.
     Settle,
+    /// `()`.
+    DiscardLastSlice,
     /// `Latencies`.
     TakeLatencies,
+
+    /// `i32`: the agent's process id.
+    BuildRing { hand_off: HandOff, ring: Ring, cores: Vec<usize> },
+    /// `RingCounts`.
+    RingSlice(Phases),
 
     /// A new greeting, from a fresh process on the same connection.
     Restart,
 }
 
-/// What one generator or ring saw in one slice.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Seen {
-    pub slice: Slice,
-    pub totals: Totals,
-    /// Spinning included.
-    pub usage: Usage,
+/// Where a server or a generator runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pinning {
+    pub cores: Vec<usize>,
+    /// Whether it shares them with the other side. Both then run under `SCHED_BATCH`, where a
+    /// wake-up preempts nobody, so that each works off a whole batch before the other's turn.
+    pub takes_turns: bool,
+    /// Where a server's agent answers the harness.
+    pub housekeeping_core: usize,
 }
 
-impl From<SliceCounts> for Seen {
-    fn from(counts: SliceCounts) -> Self {
-        let SliceCounts { echoes, backlog_growth, all_echoes, usage, .. } = counts;
-        let SliceCounts { elapsed_ns, offered, unanswered, latency_ns, .. } = counts;
-        let window_ns = counts.window_ns + counts.overrun_ns;
-        // What the schedule would have offered in the time that the replies took.
-        let offered = (offered as f64 * window_ns as f64 / counts.window_ns as f64) as i64;
-        let client_cpu_ns = (usage.cpu_ns - counts.spun_ns).max(0);
-        let slice = Slice { echoes, window_ns, backlog_growth, all_echoes, server_cpu_ns: 0 };
-        let totals = Totals {
-            elapsed_ns,
-            offered,
-            unanswered,
-            latency_ns,
-            client_cpu_ns,
-            ..Totals::default()
-        };
-        Self { slice, totals, usage }
+impl Pinning {
+    /// For the calling thread, and all that it starts later.
+    pub fn apply(&self) -> Result<()> {
+        process::pin(&self.cores)?;
+        process::set_policy(if self.takes_turns { libc::SCHED_BATCH } else { libc::SCHED_OTHER })
     }
+}
+
+/// How to start an external server.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ExternalCommand {
+    pub command: Vec<String>,
+    /// A command whose first line of output is its version.
+    pub version: Vec<String>,
+    /// For a server that cannot be told its port.
+    pub port: Option<u16>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Listening {
     pub address: Address,
     pub slow_address: Option<Address>,
+    /// The agent's.
+    pub pid: i32,
+    /// Whether the listening socket belongs to none of the processes that the agent started.
+    pub is_elsewhere: bool,
+}
+
+impl Listening {
+    pub fn at(address: Address) -> Self {
+        Self { address, slow_address: None, pid: std::process::id() as i32, is_elsewhere: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Add, Sub, Sum, Serialize, Deserialize)]
 pub struct Snapshot {
     pub usage: Usage,
     pub calls: Calls,
+    /// The servers that had left their cores, and were put back just now.
+    pub strays: i64,
 }
 
-pub enum Heard {
-    Line(String),
-    Closed,
-    Nothing,
-    /// The descriptor given as `cancel` became readable.
-    Cancelled,
-}
-
-/// Reads lines from a pipe without ever waiting longer than it is told.
-pub struct Lines<R> {
-    reader: BufReader<R>,
-    partial: Vec<u8>,
-}
-
-impl<R: Read + AsFd> Lines<R> {
-    pub fn new(source: R) -> Self {
-        Self { reader: BufReader::new(source), partial: Vec::new() }
-    }
-
-    pub fn next(
-        &mut self,
-        patience: Option<Duration>,
-        cancel: Option<BorrowedFd>,
-    ) -> io::Result<Heard> {
-        while !self.partial.ends_with(b"\n") {
-            if self.reader.buffer().is_empty() {
-                let sources = [Some(self.reader.get_ref().as_fd()), cancel].into_iter().flatten();
-                let mut sources: Vec<_> =
-                    sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-                match ppoll(&mut sources, patience.map(Into::into), None) {
-                    Err(Errno::EINTR) => continue,
-                    Ok(0) => return Ok(Heard::Nothing),
-                    outcome => outcome?,
-                };
-                if sources.get(1).is_some_and(|cancel| cancel.any() == Some(true)) {
-                    return Ok(Heard::Cancelled);
-                }
-            }
-            let taken = self.reader.fill_buf()?.read_until(b'\n', &mut self.partial)?;
-            if taken == 0 {
-                return Ok(Heard::Closed);
-            }
-            self.reader.consume(taken);
-        }
-        let line = std::mem::take(&mut self.partial);
-        Ok(Heard::Line(String::from_utf8_lossy(&line).trim().to_owned()))
-    }
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct RingCounts {
+    pub hand_offs: i64,
+    pub window_ns: i64,
+    /// Of all its tasks, in the window.
+    pub usage: Usage,
+    /// The same calls, made by one task to itself.
+    pub solo_hand_offs: i64,
+    pub solo_ns: i64,
+    pub elapsed_ns: i64,
 }

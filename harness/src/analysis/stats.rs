@@ -60,6 +60,15 @@ pub fn geometric_mean(samples: &[f64]) -> Option<Estimate> {
     Some(mean(&logs(samples)?)?.map(f64::exp))
 }
 
+/// For a figure that is no mean, such as a percentile of all launches' samples: its interval, from
+/// how it moves as each launch is left out in turn.
+pub fn jackknife(whole: f64, left_out: &[f64]) -> Estimate {
+    let Some(logs) = logs(left_out) else { return Estimate::point(whole) };
+    let freedom = logs.len() as f64 - 1.0;
+    let variance = variance_of_mean(&logs) * freedom * freedom;
+    Estimate { value: whole, ..Estimate::around(whole.ln(), variance, freedom).map(f64::exp) }
+}
+
 /// One geometric mean over another from independent samples, by Welch's method.
 pub fn quotient(over: &[f64], under: &[f64]) -> Option<Estimate> {
     let sides = [logs(over)?, logs(under)?];
@@ -112,6 +121,31 @@ mod tests {
             });
             assert!(share > 0.925, "{wanted}: {share}");
         }
+    }
+
+    #[test]
+    fn a_pooled_percentiles_interval_holds_the_truth() {
+        let p90 = |launches: &mut dyn Iterator<Item = &Vec<f64>>| {
+            let mut samples: Vec<_> = launches.flatten().copied().collect();
+            let rank = samples.len() * 9 / 10;
+            *samples.select_nth_unstable_by(rank, f64::total_cmp).1
+        };
+        let share = coverage(|rng| {
+            // Each launch has a speed of its own. The ratio of two such servers is truly 1.
+            let [own, other] = [(); 2].map(|()| {
+                let speeds = noisy(rng, 6);
+                let launch = |speed: f64| (0..40).map(|_| speed.powi(10) * rng.f64()).collect();
+                speeds.into_iter().map(launch).collect::<Vec<Vec<_>>>()
+            });
+            let ratio = |out: usize| {
+                let [own, other] = [&own, &other].map(|all| {
+                    p90(&mut all.iter().zip(0..).filter(|it| it.1 != out).map(|it| it.0))
+                });
+                own / other
+            };
+            Some(jackknife(ratio(6), &(0..6).map(ratio).collect::<Vec<_>>()))
+        });
+        assert!((0.9..0.98).contains(&share), "{share}");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::{FAILED, fresh_folder, print};
+use super::terminal::{FAILED, fresh_folder, print};
 use crate::plan::values::Percent;
 use crate::record::Record;
 use crate::report::{compare, wrapped};

@@ -5,12 +5,15 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::print;
+use super::terminal::print;
+use crate::host::network::PrivateNetwork;
+use crate::plan::contender::Kind;
 use crate::plan::settings::Settings;
-use crate::plan::{self, Site, capacity};
-use crate::record::{Build, Cell, Host, Kind, Limit, Workload};
-use crate::report::{Table, facts};
-use crate::{catalogue, host, units};
+use crate::plan::{self, Hosts, capacity};
+use crate::record::{Build, Host, Limit};
+use crate::report::{Table, facts, wrapped};
+use crate::workload::{Cell, Point, Senders};
+use crate::{catalogue, units};
 
 #[derive(Args)]
 pub struct Doctor {
@@ -20,13 +23,11 @@ pub struct Doctor {
 }
 
 /// The most idle connections that a run would admit, and why it would refuse more.
-fn most_connections(kind: &Kind, cell: &Cell, site: &Site) -> (u64, String) {
+fn most_connections(kind: &Kind, cell: &Cell, hosts: &Hosts) -> (u64, String) {
     let fit = |connections| {
-        let mut cell = cell.clone();
-        if let Workload::Echo(traffic) = &mut cell.workload {
-            (traffic.connections, traffic.active) = (connections, 1);
-        }
-        capacity::fit(kind, &cell, site)
+        let active = Some(Senders { count: 1, percent: None });
+        let cell = Cell::at(Point { connections: Some(connections), active, ..cell.point });
+        capacity::fit(kind, &cell.expect("it has the same axes"), hosts)
     };
     let bits = (0..24).rev().map(|bit| 1 << bit);
     let most = bits.fold(0, |most, bit| if fit(most + bit).is_ok() { most + bit } else { most });
@@ -65,7 +66,7 @@ fn noise(host: &Host) -> Vec<(String, &'static str)> {
         ),
         (
             host.cpu_quota.is_some_and(|cores| cores < 2.0),
-            "A cgroup allows less than two cores of CPU time, and will throttle".into(),
+            "A cgroup allows less than two cores of CPU time, so both sides share one core".into(),
             "raise systemd's CPUQuota, or docker --cpus",
         ),
         (
@@ -87,7 +88,9 @@ fn limits(host: &Host) -> Vec<Vec<String>> {
     };
     let plain =
         |what: &str, value: u64, remedy: &str| vec![what.into(), value.to_string(), remedy.into()];
-    vec![
+    let tracking =
+        limits.connection_tracking.iter().map(|it| of("Tracked connections", &it.entries, whole));
+    let always = [
         plain(
             "Descriptors per process",
             limits.descriptors,
@@ -103,26 +106,28 @@ fn limits(host: &Host) -> Vec<Vec<String>> {
         of("Sockets", &limits.files, whole),
         of("Memory", &limits.memory_bytes, units::bytes),
         of("Socket buffers", &limits.tcp_memory_bytes, units::bytes),
-    ]
+    ];
+    always.into_iter().chain(tracking).collect()
 }
 
 impl Doctor {
     pub fn act(self) -> Result<()> {
-        let site = Site { hosts: vec![host::describe()?], server_ip: None };
-        let part = plan::resolve(&plan::ad_hoc(&Settings::default())?, &site, &[])?.remove(0);
+        let wire = PrivateNetwork::create().map(drop).map_err(|denied| denied.to_string());
+        let hosts = Hosts { wire, ..Hosts::here()? };
+        let part = plan::resolve(&plan::ad_hoc(&Settings::default())?, &hosts, &[])?.remove(0);
         let backends = catalogue::all().zip(&part.contenders).map(|(backend, contender)| {
             let (most, limit) = match backend.probe() {
-                Ok(_) => most_connections(&contender.kind, &part.cells[0], &site),
+                Ok(_) => most_connections(&contender.kind, &part.cells[0], &hosts),
                 Err(reason) => (0, reason),
             };
             (
                 &contender.label,
-                capacity::server_capacity(&contender.kind, &site).unwrap_or(0).min(most),
+                capacity::server_capacity(&contender.kind, &hosts).unwrap_or(0).min(most),
                 most,
                 limit,
             )
         });
-        let (host, noise) = (site.server(), noise(site.server()));
+        let (host, noise) = (hosts.server(), noise(hosts.server()));
         if self.json {
             let backends = backends.map(|(name, in_one, most, limit)| {
                 json!({ "name": name, "connections_per_process": in_one, "most_connections": most, "limit": limit })
@@ -130,7 +135,7 @@ impl Doctor {
             let noise =
                 noise.iter().map(|(what, remedy)| json!({ "what": what, "remedy": remedy }));
             return print(
-                json!({ "host": host, "backends": backends.collect_vec(), "noise": noise.collect_vec() }),
+                json!({ "host": host, "route": part.stored.route_note, "wire_allowed": hosts.wire.is_ok(), "backends": backends.collect_vec(), "noise": noise.collect_vec() }),
             );
         }
         let alike = backends.chunk_by(|(_, in_one, most, limit)| (*in_one, *most, limit.clone()));
@@ -165,6 +170,7 @@ impl Doctor {
                 .map(Table::for_terminal)
                 .join("\n\n"),
         )?;
+        print(format_args!("\n{}", wrapped(&part.stored.route_note, "")))?;
         print("\n`muxbench run noise` measures the smallest difference that this host can resolve.")
     }
 }

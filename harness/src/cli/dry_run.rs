@@ -1,47 +1,62 @@
-//! `muxbench run --dry-run`: the cells, the skips and the expected time.
+//! `muxbench run --dry-run`: the cells, their routes, the skips and the expected time.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::print;
-use crate::measure::{self, Hosts};
-use crate::plan::{self, pacing};
-use crate::record::{Part, Record};
-use crate::report::{Layout, wrapped};
+use super::terminal::print;
+use crate::analysis::Layout;
+use crate::measure::{self, Agents};
+use crate::plan::Part;
+use crate::record::{Outcome, Record};
+use crate::report::wrapped;
 use crate::units::{counted, rough};
 
-pub fn show(hosts: &mut Hosts, parts: &[Part], earlier: Option<&Record>) -> Result<()> {
+/// The planned launches that a cell still lacks.
+pub fn launches_left(earlier: Option<&Record>, (index, part): (usize, &Part), cell: usize) -> u32 {
+    let done = earlier.map_or(Some(0), |record| measure::launches_done(record, index, cell));
+    done.map_or(0, |done| part.stored.launches[cell].saturating_sub(done) as u32)
+}
+
+pub fn show(agents: &mut Agents, parts: &[Part], earlier: Option<&Record>) -> Result<()> {
     let (mut total, mut cells) = (Duration::ZERO, 0);
-    for (part_index, part) in parts.iter().enumerate() {
-        let layout = Layout::of(part);
+    for (index, part) in parts.iter().enumerate() {
+        let layout = Layout::of(&part.stored);
         let labels = part.contenders.iter().map(|contender| &contender.label).join(", ");
-        print(wrapped(&format!("{}: {}; for {labels}", part.title(), layout.common()), ""))?;
-        for (index, cell) in part.cells.iter().enumerate() {
-            if earlier.is_some_and(|record| record.trials.contains_key(&(part_index, index))) {
+        print(wrapped(&format!("{}: {}; for {labels}", part.stored.title(), layout.common()), ""))?;
+        for cell in 0..part.cells.len() {
+            let launches = launches_left(earlier, (index, part), cell);
+            if launches == 0 {
                 continue;
             }
-            let expected = plan::expected(part, cell, &hosts.site);
+            let expected = part.expected_launch(cell, &agents.hosts) * launches;
             (total, cells) = (total + expected, cells + 1);
-            let admitted = measure::admit(hosts, part, cell)?;
+            let admitted = measure::admit(agents, part, cell)?;
             let shards =
                 admitted.iter().flatten().map(|it| it.fit.servers).max().filter(|&it| it > 1);
             let shards = shards.map_or(String::new(), |it| format!(", {it} server processes"));
-            let launches = pacing::launches(cell, &part.effort);
-            print(format_args!(
-                "  {}: {launches} launches{shards}, about {}",
-                layout.label(index),
-                rough(expected)
-            ))?;
+            let (label, expected) = (layout.label(cell), rough(expected));
+            print(format_args!("  {label}: {launches} launches{shards}, about {expected}"))?;
             for (contender, admitted) in part.contenders.iter().zip(admitted) {
-                if let Err(reason) = admitted {
-                    print(wrapped(&format!("{} skipped: {reason}", contender.label), "    "))?;
-                }
+                let (fate, reason) = match admitted {
+                    Err(Outcome::Skipped(reason)) => ("skipped", reason),
+                    Err(Outcome::Failed(reason)) => ("will fail", reason),
+                    _ => continue,
+                };
+                print(wrapped(&format!("{} {fate}: {reason}", contender.label), "    "))?;
             }
         }
     }
-    let chases = parts.iter().any(|part| part.effort.precision.is_some());
-    let more = if chases { ", and up to --max-time more for each" } else { "" };
+    for note in
+        parts.iter().map(|part| &part.stored.route_note).filter(|it| !it.is_empty()).unique()
+    {
+        let titles =
+            parts.iter().filter(|it| it.stored.route_note == *note).map(|it| it.stored.title());
+        print(format_args!("\n{}", wrapped(&format!("{}: {note}", { titles }.join(", ")), "")))?;
+    }
+    let chases =
+        parts.iter().any(|it| it.stored.effort.precision.or(it.stored.effort.fail_above).is_some());
+    let more = if chases { ", and up to --max-time for each" } else { "" };
     print(format_args!("\n{}, about {}{more}.", counted(f64::from(cells), "cell"), rough(total)))
 }

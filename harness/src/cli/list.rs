@@ -7,7 +7,7 @@ use muxbench_backends::{SlowPolicy, Topology};
 use serde_json::json;
 use strum::VariantNames;
 
-use super::print;
+use super::terminal::print;
 use crate::catalogue;
 use crate::plan::{builtin, file};
 use crate::record::HandOff;

@@ -13,62 +13,28 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use muxbench_backends::Address;
 
-use super::{FAILED, INTERRUPTED, print, tell, usage};
-use crate::agent::protocol::Seen;
-use crate::analysis::flags::{self, Flag};
+use super::terminal::{FAILED, INTERRUPTED, print, tell, usage};
 use crate::load::framing::{Framing, HttpOptions};
-use crate::load::{Generator, Job, Latencies, Pace, Phases, SliceCounts, Spin, whole_gaps};
-use crate::plan::cells::{check_churn, count_active};
-use crate::plan::settings::Depth;
-use crate::plan::values::{Active, Connections, Rate, Size, Time, Word};
+use crate::load::{Generator, Job, Pace, Phases, Spin, whole_gaps};
+use crate::plan::settings::DEFAULT_TIMEOUT;
+use crate::plan::values::{Time, Word};
+use crate::plan::{Hosts, capacity};
 use crate::process::{SPARE_DESCRIPTORS, raise_descriptor_limit};
-use crate::record::{
-    Arrivals, Cell, Histogram, Launch, Measured, Placement, Traffic, Transport, Workload,
-};
+use crate::record::Protocol;
+use crate::workload::{Cell, ClientAxes, Family, Placement, Point, Traffic, Transport};
 use outcome::Outcome;
 use server::Server;
 
-const DEFAULT_SIZE: u64 = 64;
 const LONGEST_RAMP: Duration = Duration::from_millis(100);
 /// More would leave enough in TIME_WAIT to slow the next run.
 const MOST_CLOSED_GENTLY: u64 = 1000;
 /// Their due times take 16 bytes each.
 const MOST_IN_FLIGHT: u64 = 100_000_000;
 
-#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "kebab-case")]
-enum Protocol {
-    Echo,
-    Line,
-    Redis,
-    Http,
-}
-
 #[derive(Args)]
 pub struct Load {
     /// HOST:PORT, unix:PATH, unix:@NAME or http://HOST:PORT/PATH
     address: String,
-    /// Open connections
-    #[arg(long, value_name = "N", default_value = "100")]
-    connections: Connections,
-    /// How many of them send: all, N or N%
-    #[arg(long, value_name = "N", default_value = "all")]
-    active: Active,
-    /// Bytes in a message, unless it is HTTP [default: 64]
-    #[arg(long, value_name = "BYTES")]
-    size: Option<Size<1>>,
-    /// Messages in flight on a connection; those due together share a write
-    #[arg(long, value_name = "N", default_value = "1")]
-    depth: Depth,
-    /// Requests a second, for open-loop load [default: closed loop]
-    #[arg(long, value_name = "N")]
-    rate: Option<Rate>,
-    /// Open-loop spacing: even or poisson
-    #[arg(long, value_name = "KIND", default_value = "even", requires = "rate")]
-    arrivals: Word<Arrivals>,
-    /// Make a new connection for every echo, and end it with a reset
-    #[arg(long)]
-    churn: bool,
     /// echo, line (echo, a line at a time), redis (its ECHO command) or http [default: echo, or
     /// http for a URL]
     #[arg(long, value_name = "KIND")]
@@ -77,7 +43,7 @@ pub struct Load {
     #[arg(long, value_name = "TIME", default_value = "5s")]
     duration: Time,
     /// How long the server may be silent, or take over its last replies
-    #[arg(long, value_name = "TIME", default_value = "5s")]
+    #[arg(long, value_name = "TIME", default_value = DEFAULT_TIMEOUT)]
     timeout: Time,
     /// Fixes the active connections and the bytes sent [default: random]
     #[arg(long, value_name = "N")]
@@ -86,13 +52,17 @@ pub struct Load {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    axes: ClientAxes,
+    #[command(flatten)]
     http: HttpOptions,
 }
 
 impl Load {
     pub fn act(self) -> Result<u8> {
         let server = usage(Server::parse(&self.address))?;
-        let job = usage(self.job(&server))?;
+        let (cell, traffic) = usage(self.cell(&server))?;
+        let job = usage(self.job(&traffic, &server))?;
+        capacity::check_tracking(&traffic, &Hosts::here()?).map_err(anyhow::Error::msg)?;
         let (connections, limit) = (job.connections, raise_descriptor_limit()?);
         ensure!(
             connections + SPARE_DESCRIPTORS / 8 <= limit,
@@ -109,7 +79,7 @@ impl Load {
         opened?;
         let connect_s = started.elapsed().as_secs_f64();
         let mut outcome =
-            self.measure(&job, &mut generator).with_context(|| address.to_string())?;
+            self.measure(cell, &mut generator).with_context(|| address.to_string())?;
         outcome.connect_s = connect_s;
 
         print(match job.framing {
@@ -126,11 +96,30 @@ impl Load {
         Ok(0)
     }
 
+    fn cell(&self, server: &Server) -> Result<(Cell, Traffic)> {
+        let [point] = self.axes.0.cross(Family::Servers, &[])?[..] else {
+            bail!("load takes one value for each flag; `muxbench run` takes lists");
+        };
+        if let Some(axis) = self.axes.0.listed().find(|&axis| point.get(axis).is_none()) {
+            bail!("--{axis} does not apply here: it needs {}", axis.spec().scope.needs());
+        }
+        let transport = if let Address::Unix(_) = server.addresses[0] {
+            Transport::Unix
+        } else {
+            Transport::Tcp
+        };
+        let cell = Cell::at(Point {
+            placement: Some(Placement::Split),
+            transport: Some(transport),
+            ..point
+        });
+        cell.and_then(|cell| Some((cell, *cell.traffic()?)))
+            .context("the axes' defaults make a cell")
+    }
+
     /// Without its target, which is whichever address answers.
-    fn job(&self, server: &Server) -> Result<Job> {
-        let (connections, depth) = (self.connections.0, self.depth.0);
-        let (active, _) = count_active(self.active, connections)?;
-        check_churn(self.churn, depth)?;
+    fn job(&self, traffic: &Traffic, server: &Server) -> Result<Job> {
+        let Traffic { connections, active, size_bytes, depth, churn, .. } = *traffic;
         ensure!(
             active * depth <= MOST_IN_FLIGHT,
             "active times depth may be at most {MOST_IN_FLIGHT}"
@@ -140,9 +129,9 @@ impl Load {
         Ok(Job {
             connections,
             active,
-            size_bytes: self.size.map_or(DEFAULT_SIZE, |size| size.0),
+            size_bytes,
             depth,
-            churn: self.churn,
+            churn,
             slow_clients: 0,
             targets: Vec::new(),
             slow_target: None,
@@ -151,7 +140,7 @@ impl Load {
             timeout: self.timeout.0,
             seed: self.seed.unwrap_or(fastrand::u64(..)),
             spin: if has_other_cores { Spin::BeforeSend } else { Spin::Never },
-            reset_on_close: self.churn || connections > MOST_CLOSED_GENTLY,
+            reset_on_close: churn || connections > MOST_CLOSED_GENTLY,
             wire: None,
         })
     }
@@ -162,6 +151,9 @@ impl Load {
             Protocol::Echo => Framing::Echo,
             Protocol::Line => Framing::Line,
             Protocol::Redis => Framing::Redis,
+            Protocol::Fixed => {
+                bail!("a fixed request and reply need an experiment file, and `muxbench run`")
+            }
             Protocol::Http => return self.http_framing(server),
         };
         ensure!(!server.is_url, "a URL means --framing http; for another framing, give HOST:PORT");
@@ -170,7 +162,7 @@ impl Load {
     }
 
     fn http_framing(&self, server: &Server) -> Result<Framing> {
-        ensure!(self.size.is_none(), "--size does not apply to HTTP; give a --body");
+        ensure!(self.axes.0.size.is_none(), "--size does not apply to HTTP; give a --body");
         ensure!(
             self.http.path.is_none() || server.path.is_none(),
             "give the path in the URL or with --path, not both"
@@ -185,54 +177,17 @@ impl Load {
         Ok(Framing::Http(http))
     }
 
-    fn measure(&self, job: &Job, generator: &mut Generator) -> Result<Outcome> {
-        let duration = self.duration.0;
-        let (pace, window) = match self.rate {
-            Some(Rate(rate_per_s)) => (
-                Pace::Open { rate_per_s, arrivals: self.arrivals.0 },
-                whole_gaps(duration, rate_per_s),
-            ),
-            None => (Pace::Closed, duration),
-        };
+    fn measure(&self, cell: Cell, generator: &mut Generator) -> Result<Outcome> {
+        let (duration, schedule) = (self.duration.0, cell.workload.schedule());
+        let window = schedule.map_or(duration, |it| whole_gaps(duration, it.rate_per_s));
         let ramp = LONGEST_RAMP.min(duration / 20);
         let most_overtime = Some(duration / 10);
         let phases = Phases { ramp, window, sweeps: 1, most_overtime, ..Phases::default() };
-        let counts = generator.slice(phases, pace)?;
+        let counts = generator.slice(phases, Pace::from(schedule))?;
         let (requests, interrupted) = (generator.requests_answered(), generator.is_stopped());
-        let Latencies { echo, send_lag, .. } = generator.take_latencies()?;
-        let (echo, lag) = (echo.unpack()?, send_lag.unpack()?);
-        let mut outcome = Outcome::new(job, &counts, &echo, &lag);
+        let mut outcome = Outcome::new(cell, counts, generator.take_latencies()?)?;
         (outcome.requests, outcome.interrupted) = (requests, interrupted);
-        outcome.flags = self.flags(job, counts, &echo, &lag);
         Ok(outcome)
-    }
-
-    fn flags(
-        &self,
-        job: &Job,
-        counts: SliceCounts,
-        echo: &Histogram,
-        lag: &Histogram,
-    ) -> Vec<Flag> {
-        let traffic = Traffic {
-            connections: job.connections,
-            active: job.active,
-            active_percent: None,
-            size_bytes: job.size_bytes,
-            depth: job.depth,
-            rate_per_s: self.rate.map(|rate| rate.0),
-            arrivals: self.arrivals.0,
-            churn: job.churn,
-            transport: Transport::Tcp,
-            workers: 1,
-            generators: 1,
-            slow: None,
-        };
-        let seen = Seen::from(counts);
-        let launch = Launch { slices: vec![seen.slice], totals: seen.totals, ..Launch::default() };
-        let measured = Measured { launches: vec![launch], ..Measured::default() };
-        let cell = Cell { placement: Placement::Split, workload: Workload::Echo(traffic.clone()) };
-        flags::of_echoes(&cell, &traffic, &measured, echo, lag)
     }
 }
 

@@ -3,33 +3,29 @@
 mod compare;
 mod doctor;
 mod dry_run;
+mod gate;
 mod list;
 mod load;
 mod progress;
+mod report;
 mod run;
 mod serve;
+mod terminal;
 
-use std::fmt::Display;
-use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::time::SystemTime;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use itertools::Itertools;
 
+use crate::agent;
 use crate::measure::Abort;
 use crate::output::Occupied;
 use crate::plan::builtin;
-use crate::record::{Build, Record};
-use crate::text::{one_line, printable};
-use crate::{agent, report};
-
-const FAILED: u8 = 1;
-const USAGE: u8 = 2;
-const INTERRUPTED: u8 = 130;
+use crate::record::Build;
+use crate::text::one_line;
+use terminal::{FAILED, INTERRUPTED, USAGE, Usage, print, tell, usage};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,10 +52,7 @@ enum Verb {
     #[command(after_help = "Example:\n  muxbench load 127.0.0.1:7007 --connections 10k --rate 20k")]
     Load(Box<load::Load>),
     /// Rebuild a run folder's report from its record
-    Report {
-        /// The run folder
-        folder: PathBuf,
-    },
+    Report(report::Report),
     /// Set two runs side by side
     Compare(compare::Compare),
     /// List the backends and the built-in experiments
@@ -81,35 +74,6 @@ enum Verb {
         #[arg(long)]
         leased: bool,
     },
-}
-
-/// A mistake in what the user asked for.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-struct Usage(anyhow::Error);
-
-fn usage<T>(result: Result<T>) -> Result<T> {
-    result.map_err(|error| Usage(error).into())
-}
-
-/// A reader that has left is no error: the work is done, or is still worth finishing.
-fn print(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{}", printable(&text.to_string())) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn tell(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
-}
-
-/// A folder under `results/` that does not exist yet.
-fn fresh_folder(prefix: &str) -> PathBuf {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let name = format!("results/{prefix}{}", now.replace([':', 'Z'], "").replace('T', "-"));
-    let names = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}-{number}")));
-    names.map(PathBuf::from).find(|folder| !folder.exists()).expect("it is endless")
 }
 
 /// Returns the exit status.
@@ -146,7 +110,7 @@ impl Verb {
             Self::Load(load) => return load.act(),
             Self::List(list) => list.act(),
             Self::Doctor(doctor) => doctor.act(),
-            Self::Report { folder } => print_report(&Record::open(&folder)?, &folder),
+            Self::Report(report) => report.act(),
             Self::Show { experiment } => print(usage(builtin::find(&experiment))?.1.trim_end()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -157,9 +121,4 @@ impl Verb {
         }?;
         Ok(0)
     }
-}
-
-fn print_report(record: &Record, folder: &std::path::Path) -> Result<()> {
-    let summary = report::write(record, folder)?;
-    print(format_args!("{summary}\n\nReport: {}", folder.join("report.html").display()))
 }

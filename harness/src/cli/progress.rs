@@ -1,4 +1,4 @@
-//! Progress on stderr: a bar on a terminal, and plain lines elsewhere.
+//! Progress on stderr: a bar on a terminal, and a line now and then elsewhere.
 //!
 //! It is drawn only between launches, so that it costs the measured cores nothing.
 
@@ -9,42 +9,44 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::{text, units};
 
 const STEPS: u64 = 1000;
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Progress {
-    /// For each cell to be measured.
-    expected: Vec<Duration>,
-    begun: usize,
+    /// The guessed seconds of all that is to be measured, and of what has been begun.
+    total_s: f64,
+    begun_s: f64,
     started: Instant,
+    last_line: Option<Instant>,
     bar: ProgressBar,
 }
 
 impl Progress {
-    pub fn new(expected: Vec<Duration>) -> Self {
+    pub fn new(expected: Duration) -> Self {
         let style =
             ProgressStyle::with_template("{bar:24.cyan} {prefix} {wide_msg}").expect("it is valid");
         let bar = ProgressBar::new(STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { expected, begun: 0, started: Instant::now(), bar }
-    }
-
-    pub fn begin(&mut self, cell: String) {
-        self.begun += 1;
-        self.reach(0.0);
-        if self.bar.is_hidden() {
-            super::tell(format_args!("{} {cell}", self.bar.prefix()));
+        Self {
+            total_s: expected.as_secs_f64(),
+            begun_s: 0.0,
+            started: Instant::now(),
+            last_line: None,
+            bar,
         }
-        self.bar.set_message(text::one_line(&cell));
     }
 
-    /// `share` is of the current cell.
-    pub fn reach(&self, share: f64) {
-        let seconds = |cells: &[Duration]| cells.iter().sum::<Duration>().as_secs_f64();
-        let total = seconds(&self.expected);
-        let done = seconds(&self.expected[..self.begun - 1])
-            + share * self.expected[self.begun - 1].as_secs_f64();
+    pub fn begin(&mut self, what: &str, expected: Duration) {
         // The guesses are scaled by how they have held so far, which early on is little evidence.
-        let pace = (self.started.elapsed().as_secs_f64() + 10.0) / (done + 10.0);
-        let left = units::rough(Duration::from_secs_f64((total - done).max(0.0) * pace));
-        self.bar.set_prefix(format!("[{}/{}, about {left} left]", self.begun, self.expected.len()));
-        self.bar.set_position((done / total * STEPS as f64) as u64);
+        let pace = (self.started.elapsed().as_secs_f64() + 10.0) / (self.begun_s + 10.0);
+        let left_s = (self.total_s - self.begun_s).max(expected.as_secs_f64()) * pace;
+        self.bar
+            .set_prefix(format!("[about {} left]", units::rough(Duration::from_secs_f64(left_s))));
+        self.bar.set_position((self.begun_s / self.total_s * STEPS as f64) as u64);
+        self.bar.set_message(text::one_line(what));
+        self.begun_s += expected.as_secs_f64();
+        if self.bar.is_hidden() && self.last_line.is_none_or(|last| last.elapsed() > LINE_INTERVAL)
+        {
+            self.last_line = Some(Instant::now());
+            super::terminal::tell(format_args!("{} {what}", self.bar.prefix()));
+        }
     }
 }

@@ -1,18 +1,23 @@
-//! `muxbench run`: plan, measure each cell, record it, and report.
+//! `muxbench run`: plan, measure, record and report.
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
+use serde_json::json;
 
+use super::dry_run::{self, launches_left};
+use super::gate::Gate;
 use super::progress::Progress;
-use super::{FAILED, dry_run, fresh_folder, print_report, tell, usage};
-use crate::measure::{self, Hosts, Placing};
-use crate::output;
-use crate::plan::{self, settings::Settings};
-use crate::record::{Build, FORMAT, Host, Manifest, Outcome, Part, Record, Recorder};
-use crate::report::facts;
+use super::report::written;
+use super::terminal::{FAILED, fresh_folder, print, tell, usage};
+use crate::analysis::{Grid, Layout, State};
+use crate::measure::{self, Agents, HostFlags, Passes};
+use crate::plan::{self, Part, settings::Settings};
+use crate::record::{Build, FORMAT, Host, Manifest, Record, Recorder};
+use crate::report::{facts, summary};
+use crate::{host, output, process};
 
 #[derive(Args)]
 pub struct Run {
@@ -28,19 +33,22 @@ pub struct Run {
     /// List the cells, the skips and the expected time, and measure nothing
     #[arg(long)]
     dry_run: bool,
+    /// Print one JSON object: the rows of summary.csv, and the gate's decision
+    #[arg(long, conflicts_with = "dry_run")]
+    json: bool,
     /// Fixes the order of slices, the active connections and the bytes sent [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
-    placing: Placing,
+    host_flags: HostFlags,
 }
 
 impl Run {
     pub fn act(self) -> Result<u8> {
         let drafts = usage(plan::drafts(&self.experiments, &self.settings))?;
-        usage(self.placing.check())?;
+        usage(self.host_flags.check())?;
         let folder = self.out.clone().unwrap_or_else(|| fresh_folder(""));
         let earlier = usage(self.earlier_run(&folder))?;
         output::check(&folder, &output::REPORT)?;
@@ -50,15 +58,15 @@ impl Run {
             .unwrap_or(fastrand::u32(..1_000_000));
 
         measure::catch_interrupts()?;
-        let mut hosts = Hosts::reach(&self.placing)?;
+        let mut agents = Agents::reach(&self.host_flags)?;
         let flags =
-            [self.placing.anonymous_flags(), vec!["--seed".into(), seed.to_string()]].concat();
-        let mut parts = usage(plan::resolve(&drafts, &hosts.site, &flags))?;
+            [self.host_flags.anonymous_flags(), vec!["--seed".into(), seed.to_string()]].concat();
+        let mut parts = usage(plan::resolve(&drafts, &agents.hosts, &flags))?;
         if let Some(earlier) = &earlier {
-            parts = usage(self.parts_to_resume(&earlier.manifest, parts, &hosts.site.hosts))?;
+            parts = usage(self.parts_to_resume(&earlier.manifest, parts, &agents.hosts.all))?;
         }
         if self.dry_run {
-            return dry_run::show(&mut hosts, &parts, earlier.as_ref()).map(|()| 0);
+            return dry_run::show(&mut agents, &parts, earlier.as_ref()).map(|()| 0);
         }
         let mut recorder = match earlier {
             Some(_) => Recorder::resume(&folder)?,
@@ -68,24 +76,38 @@ impl Run {
                     build: Build::current(),
                     started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
                     seed,
-                    hosts: hosts.site.hosts.clone(),
-                    parts: plan::shareable(&parts),
+                    hosts: agents.hosts.all.clone(),
+                    parts: parts.iter().map(|part| part.stored.clone()).collect(),
                 };
                 Recorder::create(&folder, manifest)?
             }
         };
-        let finished = measure_all(&mut hosts, &parts, &mut recorder);
-        drop(hosts);
-        let reported = print_report(&recorder.record, &folder);
+        let finished = measure_all(&mut agents, &parts, &mut recorder);
+        drop(agents);
+        let reported = self.report(&recorder.record, &folder);
         if finished.is_err() {
             tell(format_args!(
-                "The finished cells are kept. To go on, add: --out {} --resume",
+                "The finished launches are kept. To go on, add: --out {} --resume",
                 folder.display()
             ));
         }
-        finished.and(reported)?;
-        let mut outcomes = recorder.record.trials.values().flat_map(|trial| &trial.outcomes);
-        Ok(if outcomes.any(|outcome| matches!(outcome, Outcome::Failed(_))) { FAILED } else { 0 })
+        finished.and(reported)
+    }
+
+    /// Returns the exit status.
+    fn report(&self, record: &Record, folder: &Path) -> Result<u8> {
+        let grids = Grid::all(record)?;
+        let (text, gate) = (written(record, &grids, folder)?, Gate::of(&grids));
+        match (self.json, &gate) {
+            (true, _) => {
+                print(json!({ "folder": folder, "rows": summary::json(&grids), "gate": gate }))
+            }
+            (false, Some(gate)) => print(format_args!("{text}\n\n{}", gate.text())),
+            (false, None) => print(text),
+        }?;
+        let has_failure =
+            grids.iter().flat_map(Grid::rows).any(|row| matches!(row.state, State::Failed(_)));
+        Ok(if has_failure { FAILED } else { gate.map_or(0, |gate| gate.exit_status()) })
     }
 
     fn earlier_run(&self, folder: &Path) -> Result<Option<Record>> {
@@ -127,39 +149,44 @@ impl Run {
             earlier.seed
         );
         if self.names_no_plan() {
-            ensure!(
-                !earlier.parts.iter().any(Part::runs_commands),
+            return earlier.parts.iter().map(Part::restored).collect::<Option<_>>().context(
                 "that run starts external servers, and no command is ever taken from a run folder; \
-                 give its experiments and flags again, with --resume"
+                 give its experiments and flags again, with --resume",
             );
-            return Ok(earlier.parts.clone());
         }
         ensure!(
-            plan::shareable(&asked) == earlier.parts,
+            asked.iter().map(|part| &part.stored).eq(&earlier.parts),
             "that run has another plan; give the same experiments and flags as before, or none"
         );
         Ok(asked)
     }
 }
 
-fn measure_all(hosts: &mut Hosts, parts: &[Part], recorder: &mut Recorder) -> Result<()> {
-    let places = parts
-        .iter()
-        .enumerate()
-        .flat_map(|(index, part)| (0..part.cells.len()).map(move |cell| (index, cell)));
-    let places: Vec<_> =
-        places.filter(|place| !recorder.record.trials.contains_key(place)).collect();
-    let expected = |&(part, cell): &(usize, usize)| {
-        plan::expected(&parts[part], &parts[part].cells[cell], &hosts.site)
+fn measure_all(agents: &mut Agents, parts: &[Part], recorder: &mut Recorder) -> Result<()> {
+    let expected = |part: &Part| {
+        (0..part.cells.len()).map(|it| part.expected_launch(it, &agents.hosts)).collect()
     };
-    let mut progress = Progress::new(places.iter().map(expected).collect());
-    let layouts: Vec<_> = parts.iter().map(crate::report::Layout::of).collect();
-    for (part, cell) in places {
-        progress.begin(format!("{}: {}", parts[part].title(), layouts[part].label(cell)));
-        let trial = measure::cell(hosts, &recorder.record, &parts[part], (part, cell), |share| {
-            progress.reach(share)
-        })?;
-        recorder.append(trial)?;
-    }
-    Ok(())
+    let expected: Vec<Vec<_>> = parts.iter().map(expected).collect();
+    let left = parts.iter().enumerate().zip(&expected).flat_map(|(part, expected)| {
+        let record = &recorder.record;
+        expected
+            .iter()
+            .enumerate()
+            .map(move |(cell, each)| *each * launches_left(Some(record), part, cell))
+    });
+    let mut progress = Progress::new(left.sum());
+    // The harness keeps off the servers' cores while it measures, and drawing then gets them back.
+    let allowed = host::allowed_cpus()?;
+    let own_core = host::describe()?.cores.pop();
+    process::pin(own_core.as_slice())?;
+    let measured = parts.iter().enumerate().try_for_each(|(index, part)| {
+        let layout = Layout::of(&part.stored);
+        let mut announce = |cell, pass| {
+            let what =
+                format!("{}: {}, launch {}", part.stored.title(), layout.label(cell), pass + 1);
+            progress.begin(&what, expected[index][cell]);
+        };
+        Passes::new(agents, recorder, (index, part), &mut announce).run()
+    });
+    measured.and(process::pin(&allowed))
 }

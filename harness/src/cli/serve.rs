@@ -6,10 +6,9 @@ use muxbench_backends::{
     Address, Backend, Options, RequestWork, Server, SlowPolicy, SlowRequests, Topology, Work,
 };
 
-use super::{print, usage};
-use crate::plan::contender::Spec;
+use super::terminal::{print, usage};
+use crate::plan::contender::{Contender, Kind};
 use crate::plan::values::{Size, Time, Whole, Word};
-use crate::record::Kind;
 use crate::{catalogue, process};
 
 /// The table grows past this by itself, with a pause at each doubling.
@@ -18,7 +17,7 @@ const RESERVED_DESCRIPTORS: u64 = 1 << 17;
 #[derive(Args)]
 pub struct Serve {
     /// NAME[:TOPOLOGY][:POLICY]
-    backend: Spec,
+    backend: Contender,
     /// HOST:PORT, unix:PATH or unix:@NAME
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0")]
     listen: Address,
@@ -53,7 +52,7 @@ impl Serve {
             // A file left behind would refuse the next server. An ignored signal leaves it be.
             let _ = ctrlc::try_set_handler(move || {
                 files.iter().for_each(|file| drop(std::fs::remove_file(file)));
-                std::process::exit(super::INTERRUPTED.into());
+                std::process::exit(super::terminal::INTERRUPTED.into());
             });
         }
         print(format_args!("listening on {}", server.address()))?;
@@ -64,8 +63,10 @@ impl Serve {
     }
 
     fn resolve(&self) -> Result<(&'static dyn Backend, Options)> {
-        let Kind::Backend { ref name, topology, policy, .. } = self.backend.0.kind else {
-            bail!("{} is a hand-off between tasks, not a server", self.backend.0.label);
+        let Kind::Backend(crate::record::Backend { ref name, topology, policy, .. }) =
+            self.backend.kind
+        else {
+            bail!("{} is a hand-off between tasks, not a server", self.backend.label);
         };
         let backend = catalogue::find(name).context("no such backend")?;
         let slow =

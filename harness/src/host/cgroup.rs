@@ -52,7 +52,6 @@ impl CpuQuota {
 
 /// How long quotas have held this process's cgroups back, summed over CPUs. A pause is counted
 /// when it ends. It reads one file for each quota, and so usually none.
-#[expect(dead_code)]
 pub fn throttled_ns() -> i64 {
     static LIMITED: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         folders("cpu").into_iter().filter(|folder| CpuQuota::of(folder).is_some()).collect()

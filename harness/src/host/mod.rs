@@ -2,9 +2,11 @@
 
 mod accounting;
 mod cgroup;
+pub mod cores;
 mod files;
 mod limits;
 pub mod listeners;
+pub mod neighbours;
 #[allow(dead_code)]
 pub mod network;
 mod round_trip;
@@ -15,23 +17,21 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use derive_more::Sub;
 use itertools::Itertools;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
-use procfs::{CpuInfo, Current, CurrentSI, KernelStats, LoadAverage, Meminfo};
-use serde::{Deserialize, Serialize};
+use procfs::{CpuInfo, Current, LoadAverage, Meminfo};
 
-use crate::record::{Host, scrub};
+use crate::privacy::scrub;
+use crate::record::Host;
 use cgroup::CpuQuota;
 use files::read;
 use topology::Topology;
 
-#[expect(unused_imports)]
 pub use {cgroup::throttled_ns, round_trip::round_trip_ns};
 
 /// The logical CPUs in the calling thread's affinity mask.
-fn allowed_cpus() -> Result<Vec<usize>> {
+pub fn allowed_cpus() -> Result<Vec<usize>> {
     let mask = sched_getaffinity(Pid::from_raw(0)).context("cannot read the allowed CPUs")?;
     Ok((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect())
 }
@@ -64,50 +64,19 @@ pub fn describe() -> Result<Host> {
     })
 }
 
-/// The times are sums over the cores asked for, in steps of the kernel's 10 ms report.
-#[derive(Clone, Copy, Debug, Default, Sub, Serialize, Deserialize)]
-pub struct HostCounters {
-    pub user_ns: i64,
-    pub system_ns: i64,
-    pub interrupt_ns: i64,
-    pub steal_ns: i64,
-    pub segments_in: i64,
-    pub segments_out: i64,
-}
-
-pub fn counters(cores: &[usize]) -> Result<HostCounters> {
-    let (stats, snmp) = (KernelStats::current()?, fs::read_to_string("/proc/net/snmp")?);
+/// TCP segments received and sent so far in a process's network namespace.
+pub fn tcp_segments(pid: i32) -> Option<[i64; 2]> {
     // Not through procfs, which fails when any other protocol's columns change.
-    let tcp = |wanted| {
-        let (names, values) = snmp.lines().filter(|it| it.starts_with("Tcp:")).collect_tuple()?;
-        values.split(' ').nth(names.split(' ').position(|name| name == wanted)?)?.parse().ok()
-    };
-    let segments = tcp("InSegs").zip(tcp("OutSegs"));
-    let (segments_in, segments_out) = segments.context("/proc/net/snmp has no TCP segments")?;
-    let mut counters = HostCounters { segments_in, segments_out, ..HostCounters::default() };
-    let online = online_cpus().context("cannot tell which CPUs are online")?;
-    let nanos = |millis: u64| millis as i64 * 1_000_000;
-    for (_, time) in online.iter().zip(&stats.cpu_time).filter(|(cpu, _)| cores.contains(cpu)) {
-        counters.user_ns += nanos(time.user_ms() + time.nice_ms());
-        counters.system_ns += nanos(time.system_ms());
-        counters.interrupt_ns += nanos(time.irq_ms().unwrap_or(0) + time.softirq_ms().unwrap_or(0));
-        counters.steal_ns += nanos(time.steal_ms().unwrap_or(0));
-    }
-    Ok(counters)
+    let snmp = read(format!("/proc/{pid}/net/snmp"))?;
+    let (names, values) = snmp.lines().filter(|it| it.starts_with("Tcp:")).collect_tuple()?;
+    let count =
+        |wanted| values.split(' ').nth(names.split(' ').position(|it| it == wanted)?)?.parse().ok();
+    Some([count("InSegs")?, count("OutSegs")?])
 }
 
 /// The last id given to a process or thread. While it stays the same, none has been started.
 pub fn newest_pid() -> Option<u64> {
     read("/proc/sys/kernel/ns_last_pid")?.parse().ok()
-}
-
-/// `/proc/stat` has a row for each of these, so a row's position is not always its number.
-fn online_cpus() -> Option<&'static Vec<usize>> {
-    static ONLINE: std::sync::LazyLock<Option<Vec<usize>>> = std::sync::LazyLock::new(|| {
-        let number = |row: &str| row.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
-        Some(read("/proc/stat")?.lines().filter_map(number).collect())
-    });
-    ONLINE.as_ref()
 }
 
 /// Sockets, threads' stacks and page tables. Closed sockets are freed some time later, by RCU.

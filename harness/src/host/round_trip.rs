@@ -41,7 +41,6 @@ impl Line {
 
 /// The median, from about a millisecond of trips. There is none if the cores are the same, cannot
 /// be used, or are not both free within 20 ms.
-#[cfg_attr(not(test), expect(dead_code))]
 pub fn round_trip_ns(core_a: usize, core_b: usize) -> Option<f64> {
     if core_a == core_b {
         return None;

@@ -12,7 +12,7 @@ use super::framing::Checker;
 use super::job::Phases;
 use super::session::Session;
 use super::transport::{Transport, Wait};
-use crate::record::Histogram;
+use crate::histogram::Histogram;
 
 pub fn run<T: Transport, C: Checker>(
     session: &mut Session<T, C>,

@@ -3,7 +3,8 @@
 use derive_more::{Add, AddAssign, Sum};
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Histogram, Packed, Usage};
+use crate::histogram::{Histogram, Packed};
+use crate::record::Usage;
 
 /// The counts of one slice. An echo is a request with its verified reply; slow clients' are left out.
 #[derive(Clone, Copy, Debug, Default, Add, AddAssign, Sum, Serialize, Deserialize)]

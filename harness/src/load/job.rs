@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::framing::Framing;
 use crate::host::network::Link;
-use crate::record::Arrivals;
+use crate::workload::{Arrivals, Schedule};
 
 /// One generator's connections and messages. They stay the same from slice to slice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,6 +76,15 @@ pub enum Pace {
     Closed,
     /// A schedule, whatever the server does. The rate is this generator's own.
     Open { rate_per_s: f64, arrivals: Arrivals },
+}
+
+impl From<Option<Schedule>> for Pace {
+    fn from(schedule: Option<Schedule>) -> Self {
+        schedule.map_or(Self::Closed, |Schedule { rate_per_s, arrivals }| Self::Open {
+            rate_per_s,
+            arrivals,
+        })
+    }
 }
 
 /// The phases of a slice. Load runs through all three, and then drains; only the window counts.

@@ -26,5 +26,5 @@ pub use counts::{Latencies, SliceCounts};
 pub use generator::Generator;
 pub use job::{Job, Pace, Phases, Spin};
 pub use schedule::whole_gaps;
-#[allow(unused_imports)]
+pub use sockets::CONNECTIONS_PER_SOURCE;
 pub use wire::suits as wire_suits;

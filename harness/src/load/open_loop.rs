@@ -16,7 +16,7 @@ use super::job::{Phases, Spin};
 use super::schedule::Schedule;
 use super::session::Session;
 use super::transport::{Transport, Wait};
-use crate::record::Arrivals;
+use crate::workload::Arrivals;
 
 /// Beyond this many waiting for a connection, requests stay in the schedule and take no memory.
 const MOST_QUEUED: u64 = 1 << 16;

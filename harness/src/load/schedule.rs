@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::record::Arrivals;
+use crate::workload::Arrivals;
 
 /// The shortest window, no shorter than `window`, that is a whole number of gaps between requests.
 /// It holds the same number of evenly spaced requests wherever it starts, so its rate is exact.

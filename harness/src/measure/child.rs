@@ -1,48 +1,29 @@
 //! The harness's handle on one agent. Every exchange has a deadline.
 
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 
-use crate::agent::protocol::{GREETING, HEARTBEAT, Heard, Lines, Request};
+use super::interrupt::{self, Abort};
+use crate::agent::protocol::{GREETING, HEARTBEAT, Request};
+use crate::lines::{Lines, NextLine};
 use crate::output_tail::OutputTail;
 use crate::record::Build;
 
-/// For a step that should take no time to speak of.
-pub const PROMPTLY: Duration = Duration::from_secs(20);
+/// How long an agent may take to answer a request that involves no waiting.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What ends the whole run. Any other error fails only a row.
-#[derive(Debug, thiserror::Error)]
-pub enum Abort {
-    #[error("interrupted")]
-    Interrupted,
-    #[error("host {host}: {cause}")]
-    HostLost { host: String, cause: String },
-}
-
-static INTERRUPT: OnceLock<EventFd> = OnceLock::new();
-
-/// From now on, Ctrl-C makes each wait for an agent fail with [`Abort::Interrupted`].
-pub fn catch_interrupts() -> Result<()> {
-    let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
-    let event = INTERRUPT.get_or_init(|| event);
-    match ctrlc::try_set_handler(move || _ = event.write(1)) {
-        // Under nohup, or in a script's background, the signals are meant to be ignored.
-        Ok(()) | Err(ctrlc::Error::MultipleHandlers) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
-}
+/// The harness wakes this often while it waits. Waking late shows that all processes were frozen.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A host that is reached through a launcher.
 pub struct Remote {
@@ -57,6 +38,8 @@ pub struct Agent {
     replies: Lines<ChildStdout>,
     remote: Option<(Arc<Remote>, OutputTail)>,
     hung: bool,
+    /// The longest that this process overslept while it waited for a reply.
+    overslept: Duration,
 }
 
 impl Agent {
@@ -81,6 +64,7 @@ impl Agent {
             replies: Lines::new(child.stdout.take().expect("it is piped")),
             remote: remote.zip(child.stderr.take().map(OutputTail::of).transpose()?),
             hung: false,
+            overslept: Duration::ZERO,
             child,
         };
         agent.await_greeting()?;
@@ -89,7 +73,7 @@ impl Agent {
 
     /// A remote shell's start-up files may print something first.
     pub fn await_greeting(&mut self) -> Result<()> {
-        let (own, deadline) = (Build::current(), Instant::now() + 3 * PROMPTLY);
+        let (own, deadline) = (Build::current(), Instant::now() + 3 * REPLY_TIMEOUT);
         loop {
             let line = self.line(deadline.saturating_duration_since(Instant::now()))?;
             match line.split_once(GREETING) {
@@ -112,8 +96,8 @@ impl Agent {
         }
     }
 
-    pub fn receive<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T> {
-        let line = self.line(patience)?;
+    pub fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
+        let line = self.line(timeout)?;
         match serde_json::from_str::<Result<T, String>>(&line) {
             Ok(reply) => reply.map_err(anyhow::Error::msg),
             Err(error) => Err(self.lost(format!("its reply makes no sense: {error}"))),
@@ -122,20 +106,29 @@ impl Agent {
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         self.send(request);
-        self.receive(PROMPTLY)
+        self.receive(REPLY_TIMEOUT)
     }
 
-    fn line(&mut self, patience: Duration) -> Result<String> {
-        let interrupt: Option<BorrowedFd> = INTERRUPT.get().map(AsFd::as_fd);
-        match self.replies.next(Some(patience), interrupt)? {
-            Heard::Line(line) => Ok(line),
-            Heard::Cancelled => Err(Abort::Interrupted.into()),
-            Heard::Nothing => {
+    fn line(&mut self, timeout: Duration) -> Result<String> {
+        let mut left = timeout;
+        let next = loop {
+            let (step, started) = (left.min(CLOCK_CHECK_INTERVAL), Instant::now());
+            let next = self.replies.next(Some(step), interrupt::descriptor())?;
+            self.overslept = self.overslept.max(started.elapsed().saturating_sub(step));
+            left -= step;
+            if left.is_zero() || !matches!(next, NextLine::TimedOut) {
+                break next;
+            }
+        };
+        match next {
+            NextLine::Line(line) => Ok(line),
+            NextLine::Cancelled => Err(Abort::Interrupted.into()),
+            NextLine::TimedOut => {
                 self.hung = true;
                 Err(self
-                    .lost(format!("a process gave no answer in {}", crate::units::rough(patience))))
+                    .lost(format!("a process gave no answer in {}", crate::units::rough(timeout))))
             }
-            Heard::Closed => {
+            NextLine::Closed => {
                 self.requests = None;
                 let status = self.child.wait()?;
                 let who = if self.remote.is_some() { "the launcher" } else { "a process" };
@@ -150,6 +143,11 @@ impl Agent {
         Abort::HostLost { host: remote.name.clone(), cause: format!("{cause}{output}") }.into()
     }
 
+    /// How long the harness was frozen while waiting for it, since the last call.
+    pub fn take_overslept(&mut self) -> Duration {
+        std::mem::take(&mut self.overslept)
+    }
+
     /// Tells it to end, without waiting.
     pub fn dismiss(&mut self) {
         self.requests = None;
@@ -160,8 +158,8 @@ impl Drop for Agent {
     fn drop(&mut self) {
         self.dismiss();
         let lost = self.remote.as_ref().is_some_and(|(remote, _)| remote.lost.load(Relaxed));
-        let patience = if self.hung || lost { Duration::ZERO } else { PROMPTLY };
-        while let Ok(Heard::Line(_)) = self.replies.next(Some(patience), None) {}
+        let timeout = if self.hung || lost { Duration::ZERO } else { REPLY_TIMEOUT };
+        while let Ok(NextLine::Line(_)) = self.replies.next(Some(timeout), None) {}
         // Until it is reaped, its id cannot have passed to another group.
         if let Ok(None) = self.child.try_wait() {
             let _ = killpg(Pid::from_raw(self.child.id() as i32), Signal::SIGKILL);
@@ -171,10 +169,10 @@ impl Drop for Agent {
 }
 
 /// Every agent's reply. All are read even if one fails, so that none is left out of step.
-pub fn gather<T: DeserializeOwned>(agents: &mut [Agent], patience: Duration) -> Result<Vec<T>> {
+pub fn gather<T: DeserializeOwned>(agents: &mut [Agent], timeout: Duration) -> Result<Vec<T>> {
     let mut replies = Vec::new();
     for agent in agents {
-        match agent.receive(patience) {
+        match agent.receive(timeout) {
             Err(error) if error.is::<Abort>() => return Err(error),
             reply => replies.push(reply),
         }
@@ -185,8 +183,8 @@ pub fn gather<T: DeserializeOwned>(agents: &mut [Agent], patience: Duration) -> 
 pub fn ask_all<T: DeserializeOwned>(
     agents: &mut [Agent],
     request: &Request,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Vec<T>> {
     agents.iter_mut().for_each(|agent| agent.send(request));
-    gather(agents, patience)
+    gather(agents, timeout)
 }

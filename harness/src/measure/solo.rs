@@ -7,26 +7,30 @@ use clap::Parser;
 use muxbench_backends::Address;
 use strum::VariantNames;
 
-use super::entrant::Entrant;
-use super::hosts::{Hosts, Placing};
-use crate::analysis::echoes_per_s;
-use crate::load::Phases;
+use super::accounting::Account;
+use super::admission::{Admitted, admit};
+use super::agents::Agents;
+use super::contender::LiveContender;
+use super::habits::Habits;
+use super::host_flags::HostFlags;
+use super::slice::Stage;
+use crate::analysis::series::echoes_per_s;
+use crate::load::{Pace, Phases};
 use crate::plan::settings::Settings;
-use crate::plan::{self, capacity::Fit};
-use crate::record::{HandOff, Part, Slice, Totals};
+use crate::plan::{self, Part};
+use crate::record::{HandOff, Outcome};
 
 /// A contender and a cell that this host can hold. Nothing runs until [`start`](Self::start).
 pub struct Solo {
-    hosts: Hosts,
+    agents: Agents,
     part: Part,
-    fit: Fit,
+    admitted: Admitted,
 }
 
 /// A contender's processes, connected and waiting. Dropping this ends them.
 pub struct Started<'a> {
-    entrant: Option<Entrant<'a>>,
-    hosts: &'a mut Hosts,
-    sweep: u64,
+    contender: Option<LiveContender<'a>>,
+    stage: Stage<'a>,
 }
 
 impl Solo {
@@ -43,30 +47,38 @@ impl Solo {
             settings: Settings,
         }
         let flags = Flags::try_parse_from(flags.split_whitespace())?;
-        let mut hosts = Hosts::reach(&Placing::default())?;
-        let part = plan::resolve(&plan::ad_hoc(&flags.settings)?, &hosts.site, &[])?.remove(0);
-        let admitted = super::admit(&mut hosts, &part, &part.cells[0])?.remove(0);
-        Ok(Self { fit: admitted.map_err(|reason| anyhow!(reason))?.fit, hosts, part })
+        let mut agents = Agents::reach(&HostFlags::default())?;
+        let part = plan::resolve(&plan::ad_hoc(&flags.settings)?, &agents.hosts, &[])?.remove(0);
+        match admit(&mut agents, &part, 0)?.remove(0) {
+            Ok(admitted) => Ok(Self { agents, part, admitted }),
+            Err(Outcome::Skipped(reason) | Outcome::Failed(reason)) => Err(anyhow!(reason)),
+            Err(Outcome::Measured(_)) => unreachable!("nothing has been measured"),
+        }
     }
 
     /// Starts the processes and opens the connections.
     pub fn start(&mut self) -> Result<Started<'_>> {
-        let Self { hosts, part, fit } = self;
-        let cell = &part.cells[0];
-        let mut entrant =
-            Entrant::new(&part.contenders[0].kind, cell, fit.clone(), part.effort.timeout, 0);
-        entrant.start_servers(hosts)?;
-        entrant.connect(hosts, 0)?;
-        let echoes = cell.traffic().map(|traffic| traffic.active * traffic.depth);
-        let sweep = echoes.or(cell.ring().map(|ring| ring.tasks)).unwrap_or(1);
-        Ok(Started { entrant: Some(entrant), hosts, sweep })
+        let Self { agents, part, admitted } = self;
+        let (kind, effort) = (&part.contenders[0].kind, &part.stored.effort);
+        let mut contender = LiveContender::new(
+            kind,
+            part.cells[0],
+            admitted.clone(),
+            Habits::default(),
+            effort,
+            &agents.hosts,
+        );
+        contender.start_servers(agents)?;
+        contender.connect(agents, 0)?;
+        let stage = Stage { servers: contender.server_agents(true).collect(), agents };
+        Ok(Started { contender: Some(contender), stage })
     }
 }
 
 impl Started<'_> {
     /// The steady-state time of `count` echoes; in a ring, of that many switches.
     pub fn time(&mut self, count: u64) -> Result<Duration> {
-        let (slice, totals) = self.slice(count)?;
+        let Account { slice, totals, .. } = self.slice(count)?;
         let solo_ns = totals.solo_ns as f64 / totals.solo_hand_offs.max(1) as f64;
         let each_ns = 1e9 / echoes_per_s(slice) - solo_ns;
         // Criterion takes a zero for a broken benchmark, and then reports nothing.
@@ -75,26 +87,31 @@ impl Started<'_> {
 
     /// The generator's CPU time for one echo, over about `count` of them.
     pub fn generator_cpu(&mut self, count: u64) -> Result<Duration> {
-        let (slice, totals) = self.slice(count)?;
+        let Account { slice, totals, .. } = self.slice(count)?;
         Ok(Duration::from_nanos((totals.client_cpu_ns / slice.all_echoes) as u64))
     }
 
     /// Where the server listens. A ring has none.
     pub fn address(&self) -> Option<&Address> {
-        self.entrant.as_ref()?.address()
+        self.contender.as_ref()?.address()
     }
 
-    fn slice(&mut self, count: u64) -> Result<(Slice, Totals)> {
-        let entrant = self.entrant.as_mut().context("it has ended")?;
-        let phases = Phases { sweeps: count.div_ceil(self.sweep), ..Phases::default() };
-        let (slice, totals) = entrant.slice(self.hosts, phases)?;
-        ensure!(totals.unanswered == 0 && slice.echoes > 0, "requests went unanswered");
-        Ok((slice, totals))
+    fn slice(&mut self, count: u64) -> Result<Account> {
+        let contender = self.contender.as_mut().context("it has ended")?;
+        let phases =
+            Phases { sweeps: count.div_ceil(contender.cell.workload.sweep()), ..Phases::default() };
+        let account = contender.unmeasured_slice(&mut self.stage, phases, Pace::Closed)?;
+        ensure!(
+            account.totals.unanswered == 0 && account.slice.echoes > 0,
+            "requests went unanswered"
+        );
+        Ok(account)
     }
 }
 
 impl Drop for Started<'_> {
     fn drop(&mut self) {
-        let _ = Entrant::retire(self.entrant.take(), self.hosts);
+        let _ = LiveContender::retire(self.contender.take(), self.stage.agents);
+        self.stage.agents.free_links();
     }
 }

@@ -22,6 +22,7 @@ pub const ALL: &[(&str, &str)] = embedded![
     "triggers",
     "payload",
     "churn",
+    "handler",
     "latency",
     "switch-cost",
     "real-world",

@@ -1,16 +1,21 @@
-//! Works out beforehand what the hosts can hold: shards, heats, and what must be skipped.
+//! Works out beforehand what the hosts can hold: shards, groups of contenders, and what must be skipped.
 
 use muxbench_backends::most_threads;
 
-use super::Site;
+use super::contender::Kind;
+use super::hosts::Hosts;
+use super::routes;
 use crate::catalogue;
+use crate::load::CONNECTIONS_PER_SOURCE;
 use crate::process::SPARE_DESCRIPTORS;
-use crate::record::{Cell, HandOff, Kind, Limit, Ring, Traffic, Transport, Workload};
+use crate::record::{Backend, HandOff, Limit};
 use crate::units;
+use crate::workload::{Cell, Ring, Route, Traffic, Transport, Workload};
 
 /// Of whatever is free; the rest of the machine has to go on working.
-const OUR_SHARE: f64 = 0.75;
+pub const OUR_SHARE: f64 = 0.75;
 const SOCKET_BYTES: u64 = 5 * 1024;
+const WIRE_CONNECTION_BYTES: u64 = 256;
 const THREAD_BYTES: u64 = 48 * 1024;
 const PROCESS_BYTES: u64 = 4 << 20;
 /// What one connection's socket buffers hold, at both ends together.
@@ -23,6 +28,8 @@ struct Need {
     tasks: u64,
     memory_bytes: u64,
     files: u64,
+    /// Entries in a firewall's table of connections.
+    tracked: u64,
 }
 
 /// One generator process's share.
@@ -45,45 +52,54 @@ pub struct Fit {
 }
 
 /// The error is the reason to skip.
-pub fn fit(kind: &Kind, cell: &Cell, site: &Site) -> Result<Fit, String> {
-    let fit = match (&cell.workload, kind) {
-        (Workload::Ring(ring), Kind::HandOff(hand_off)) => fit_ring(*hand_off, *ring, site)?,
-        (Workload::Echo(traffic), _) => fit_echo(kind, traffic, site)?,
-        (Workload::Ring(_), _) => return Err("an echo server cannot run in a ring".into()),
+pub fn fit(kind: &Kind, cell: &Cell, hosts: &Hosts) -> Result<Fit, String> {
+    routes::check(cell, hosts)?;
+    let fit = match (cell.workload, cell.traffic(), kind) {
+        (Workload::Ring(ring), _, Kind::HandOff(hand_off)) => fit_ring(*hand_off, ring, hosts)?,
+        (_, Some(traffic), _) => fit_server(kind, cell, traffic, hosts)?,
+        _ => return Err("a server cannot run in a ring".into()),
     };
-    within_limits(&fit.needs, site).map(|()| fit)
+    within_limits(&fit.needs, hosts).map(|()| fit)
 }
 
 /// Why a backend's options make no sense under this traffic, if they do not.
-pub fn check_options(kind: &Kind, traffic: &Traffic) -> Result<(), String> {
-    let Kind::Backend { name, topology, policy, .. } = kind else { return Ok(()) };
+pub fn check_options(backend: &Backend, cell: &Cell) -> Result<(), String> {
+    let Backend { name, topology, policy, .. } = backend;
     let backend = catalogue::find(name).ok_or(format!("this muxbench has no backend {name}"))?;
-    traffic.options(*topology, *policy).check(&backend.info(), traffic.transport == Transport::Unix)
+    cell.options(*topology, *policy)
+        .check(&backend.info(), cell.point.transport == Some(Transport::Unix))
 }
 
-fn check_reach(kind: &Kind, traffic: &Traffic, site: &Site) -> Result<(), String> {
-    let external = if let Kind::External(external) = kind { Some(external) } else { None };
+fn check_reach(kind: &Kind, cell: &Cell, traffic: &Traffic, hosts: &Hosts) -> Result<(), String> {
+    let external = kind.external().map(|external| &external.stored);
     let takes_host =
         external.is_none_or(|it| it.command.iter().any(|word| word.contains("{host}")));
-    let refusal = match (traffic.transport, site.server_ip) {
-        (Transport::Unix, _) if !site.is_one_host() => "a Unix socket cannot reach another host",
+    let refusal = match (traffic.transport, hosts.server_ip) {
+        (Transport::Unix, _) if !hosts.is_one_host() => "a Unix socket cannot reach another host",
         (Transport::Unix, _) if external.is_some() => "an external server is reached by TCP only",
         (Transport::Tcp6, Some(ip)) if ip.is_ipv4() => "--server-address is not an IPv6 address",
-        (Transport::Tcp6, None) if !site.server().ipv6_loopback => "this host has no IPv6 loopback",
+        (Transport::Tcp6, None) if !hosts.server().ipv6_loopback => {
+            "this host has no IPv6 loopback"
+        }
         (Transport::Tcp6, _) | (_, Some(_)) if !takes_host => {
             "its command does not say where its address goes, with {host}"
         }
         (_, Some(ip)) if !ip.is_loopback() && external.is_some_and(|it| it.loopback_only) => {
             "it has no access control, so it runs on loopback only"
         }
-        _ if external.is_some() && traffic.slow.is_some() => "it has no listener for slow requests",
+        _ if external.is_some() && cell.workload.slow().is_some() => {
+            "it has no listener for slow requests"
+        }
+        _ if external.is_some() && !traffic.work.is_zero() => {
+            "only a built-in backend can be given --work"
+        }
         _ => return Ok(()),
     };
     Err(refusal.into())
 }
 
-fn descriptors_per_process(site: &Site, host: usize) -> Result<u64, String> {
-    let limit = site.hosts[host].limits.descriptors;
+fn descriptors_per_process(hosts: &Hosts, host: usize) -> Result<u64, String> {
+    let limit = hosts.all[host].limits.descriptors;
     (limit >= 2 * SPARE_DESCRIPTORS)
         .then(|| limit - SPARE_DESCRIPTORS)
         .ok_or_else(|| too_few_descriptors(limit))
@@ -96,30 +112,33 @@ fn too_few_descriptors(limit: u64) -> String {
 }
 
 /// The most connections in one server process.
-pub fn server_capacity(kind: &Kind, site: &Site) -> Result<u64, String> {
-    let descriptors = descriptors_per_process(site, 0)?;
+pub fn server_capacity(kind: &Kind, hosts: &Hosts) -> Result<u64, String> {
+    let descriptors = descriptors_per_process(hosts, 0)?;
     Ok(match kind {
-        Kind::Backend { thread_per_connection: true, .. } => {
-            let threads = most_threads(site.server().limits.max_map_count);
+        _ if kind.is_threaded() => {
+            let threads = most_threads(hosts.server().limits.max_map_count);
             descriptors.min(threads.saturating_sub(SPARE_DESCRIPTORS).max(1))
         }
         _ => descriptors,
     })
 }
 
-fn fit_echo(kind: &Kind, traffic: &Traffic, site: &Site) -> Result<Fit, String> {
-    check_options(kind, traffic)?;
-    check_reach(kind, traffic, site)?;
-    let generators = share_out(traffic, site)?;
+fn fit_server(kind: &Kind, cell: &Cell, traffic: &Traffic, hosts: &Hosts) -> Result<Fit, String> {
+    if let Kind::Backend(backend) = kind {
+        check_options(backend, cell)?;
+    }
+    check_reach(kind, cell, traffic, hosts)?;
+    let generators = share_out(cell, traffic, hosts)?;
+    let has_sockets = cell.route != Route::Wire;
     // Workers and pools have descriptors of their own.
-    let capacity = server_capacity(kind, site)?.saturating_sub(4 * (traffic.workers - 1)).max(1);
+    let capacity = server_capacity(kind, hosts)?.saturating_sub(4 * (traffic.workers - 1)).max(1);
     let mut servers = traffic.connections.div_ceil(capacity);
     // Only IPv4 loopback has spare source addresses; elsewhere each port takes one range of ports.
-    if traffic.transport == Transport::Tcp6 || site.server_ip.is_some_and(|ip| !ip.is_loopback()) {
-        for host in site.load_hosts() {
-            let from_host = traffic.connections.div_ceil(site.load_hosts().len() as u64);
+    if traffic.transport == Transport::Tcp6 || hosts.server_ip.is_some_and(|ip| !ip.is_loopback()) {
+        for host in hosts.load_hosts() {
+            let from_host = traffic.connections.div_ceil(hosts.load_hosts().len() as u64);
             servers = servers
-                .max(from_host.div_ceil((site.hosts[host].limits.ephemeral_ports * 4 / 5).max(1)));
+                .max(from_host.div_ceil((hosts.all[host].limits.ephemeral_ports * 4 / 5).max(1)));
         }
     }
 
@@ -127,14 +146,13 @@ fn fit_echo(kind: &Kind, traffic: &Traffic, site: &Site) -> Result<Fit, String> 
     if traffic.transport != Transport::Unix {
         afford(
             buffered,
-            &site.server().limits.tcp_memory_bytes,
+            &hosts.server().limits.tcp_memory_bytes,
             "of socket buffers",
             units::bytes,
         )?;
     }
-    let threaded = matches!(kind, Kind::Backend { thread_per_connection: true, .. });
-    let threads = if threaded { traffic.connections } else { traffic.workers };
-    let mut needs = vec![Need::default(); site.hosts.len()];
+    let threads = if kind.is_threaded() { traffic.connections } else { traffic.workers };
+    let mut needs = vec![Need::default(); hosts.all.len()];
     needs[0] = Need {
         tasks: servers + threads,
         memory_bytes: servers * PROCESS_BYTES
@@ -142,19 +160,45 @@ fn fit_echo(kind: &Kind, traffic: &Traffic, site: &Site) -> Result<Fit, String> 
             + traffic.connections * SOCKET_BYTES
             + buffered,
         files: traffic.connections,
+        tracked: tracked(traffic, hosts) * u64::from(has_sockets),
     };
     for share in &generators {
         let queued = share.active * traffic.depth * size_of::<u64>() as u64;
-        let memory_bytes = PROCESS_BYTES + share.connections * SOCKET_BYTES + queued;
-        needs[share.host] =
-            needs[share.host] + Need { tasks: 1, memory_bytes, files: share.connections };
+        let each_bytes = if has_sockets { SOCKET_BYTES } else { WIRE_CONNECTION_BYTES };
+        let memory_bytes = PROCESS_BYTES + share.connections * each_bytes + queued;
+        let files = share.connections * u64::from(has_sockets);
+        let tracked = if share.host == 0 { 0 } else { needs[0].tracked / generators.len() as u64 };
+        needs[share.host] = needs[share.host] + Need { tasks: 1, memory_bytes, files, tracked };
     }
-    within_limits(&needs, site)?;
+    within_limits(&needs, hosts)?;
+    if servers > 1 && kind.external().is_some_and(|external| external.stored.port.is_some()) {
+        return Err(format!("it would take {servers} server processes, and its port is fixed"));
+    }
     if servers > MOST_SHARDS {
-        let limit = too_few_descriptors(site.server().limits.descriptors);
+        let limit = too_few_descriptors(hosts.server().limits.descriptors);
         return Err(format!("it would take {servers} server processes, as {limit}"));
     }
     Ok(Fit { servers, generators, needs })
+}
+
+/// A closed connection stays in a firewall's table for some seconds, so churn fills it with every
+/// pair of ports that it can use.
+fn tracked(traffic: &Traffic, hosts: &Hosts) -> u64 {
+    let sources = traffic.connections.div_ceil(CONNECTIONS_PER_SOURCE);
+    let churned = sources * hosts.server().limits.ephemeral_ports * u64::from(traffic.churn);
+    (traffic.connections + churned) * u64::from(traffic.transport != Transport::Unix)
+}
+
+/// For a client alone on this host: whether a firewall has room to track its connections.
+pub fn check_tracking(traffic: &Traffic, hosts: &Hosts) -> Result<(), String> {
+    within_limits(&[Need { tracked: tracked(traffic, hosts), ..Need::default() }], hosts)
+}
+
+impl Fit {
+    /// The entries that it takes in the table of connections of the server's host.
+    pub fn tracked(&self) -> u64 {
+        self.needs[0].tracked
+    }
 }
 
 /// The `index`-th of `parts` near-equal parts, the larger ones first.
@@ -164,15 +208,18 @@ fn portion(total: u64, parts: u64, index: u64) -> u64 {
 
 /// Hosts share evenly. On each, the active connections go to as few processes as will hold them,
 /// so that generators on one core do not switch back and forth.
-fn share_out(traffic: &Traffic, site: &Site) -> Result<Vec<Share>, String> {
+fn share_out(cell: &Cell, traffic: &Traffic, hosts: &Hosts) -> Result<Vec<Share>, String> {
     let mut shares = Vec::new();
-    for (index, host) in site.load_hosts().enumerate() {
+    for (index, host) in hosts.load_hosts().enumerate() {
         let [connections, active] = [traffic.connections, traffic.active]
-            .map(|total| portion(total, site.load_hosts().len() as u64, index as u64));
-        let needed = connections.div_ceil(descriptors_per_process(site, host)?);
-        let processes = needed.max(traffic.generators.min(active));
+            .map(|total| portion(total, hosts.load_hosts().len() as u64, index as u64));
+        let needed = match cell.route {
+            Route::Wire => 1,
+            _ => connections.div_ceil(descriptors_per_process(hosts, host)?),
+        };
+        let processes = needed.max(hosts.generators(cell).min(active));
         let held = |count| (0..count).map(|it| portion(connections, processes, it)).sum::<u64>();
-        let least = traffic.generators.min(active).max(1);
+        let least = hosts.generators(cell).min(active).max(1);
         let senders = (least..processes).find(|&count| held(count) >= active).unwrap_or(processes);
         shares.extend((0..processes).map(|position| Share {
             host,
@@ -184,14 +231,14 @@ fn share_out(traffic: &Traffic, site: &Site) -> Result<Vec<Share>, String> {
     Ok(shares)
 }
 
-fn fit_ring(hand_off: HandOff, ring: Ring, site: &Site) -> Result<Fit, String> {
-    let limits = &site.server().limits;
+fn fit_ring(hand_off: HandOff, ring: Ring, hosts: &Hosts) -> Result<Fit, String> {
+    let limits = &hosts.server().limits;
     let files = match hand_off {
         HandOff::FutexThreads | HandOff::FutexProcesses => 0,
         HandOff::PipeThreads | HandOff::PipeProcesses => 2 * ring.tasks,
         _ => ring.tasks,
     };
-    if files > descriptors_per_process(site, 0)? {
+    if files > descriptors_per_process(hosts, 0)? {
         return Err(format!(
             "it needs {files} descriptors, and {}",
             too_few_descriptors(limits.descriptors)
@@ -208,7 +255,11 @@ fn fit_ring(hand_off: HandOff, ring: Ring, site: &Site) -> Result<Fit, String> {
     // Each fork copies the table of descriptors.
     let per_task = if hand_off.forks() { PROCESS_BYTES / 16 + files * 8 } else { THREAD_BYTES };
     let memory_bytes = tasks * per_task + ring.tasks * ring.working_set_bytes;
-    Ok(Fit { servers: 0, generators: Vec::new(), needs: vec![Need { tasks, memory_bytes, files }] })
+    Ok(Fit {
+        servers: 0,
+        generators: Vec::new(),
+        needs: vec![Need { tasks, memory_bytes, files, tracked: 0 }],
+    })
 }
 
 fn afford(need: u64, limit: &Limit, what: &str, show: fn(f64) -> String) -> Result<(), String> {
@@ -223,17 +274,20 @@ fn afford(need: u64, limit: &Limit, what: &str, show: fn(f64) -> String) -> Resu
     ))
 }
 
-fn within_limits(needs: &[Need], site: &Site) -> Result<(), String> {
+fn within_limits(needs: &[Need], hosts: &Hosts) -> Result<(), String> {
     let whole = |count: f64| format!("{count:.0}");
-    needs.iter().zip(&site.hosts).try_for_each(|(need, host)| {
+    needs.iter().zip(&hosts.all).try_for_each(|(need, host)| {
         afford(need.tasks, &host.limits.tasks, "threads", whole)?;
         afford(need.memory_bytes, &host.limits.memory_bytes, "of memory", units::bytes)?;
+        if let Some(tracking) = &host.limits.connection_tracking {
+            afford(need.tracked, &tracking.entries, "tracked connections", whole)?;
+        }
         afford(need.files, &host.limits.files, "sockets", whole)
     })
 }
 
 /// Groups of contenders that can be resident together. Each holds the baseline if it can.
-pub fn heats(fits: &[Option<Fit>], baseline: usize, site: &Site) -> Vec<Vec<usize>> {
+pub fn groups(fits: &[Option<Fit>], baseline: usize, hosts: &Hosts) -> Vec<Vec<usize>> {
     // Every contender's sockets lengthen the kernel's hash chains for all the others.
     const MOST_FILES: u64 = 1_000_000;
     let hold = |members: &[usize]| {
@@ -242,20 +296,20 @@ pub fn heats(fits: &[Option<Fit>], baseline: usize, site: &Site) -> Vec<Vec<usiz
             let needs = members.clone().filter_map(|fit| fit.needs.get(host).copied());
             needs.fold(Need::default(), |sum, need| sum + need)
         };
-        let needs: Vec<_> = (0..site.hosts.len()).map(on_host).collect();
-        within_limits(&needs, site).is_ok()
+        let needs: Vec<_> = (0..hosts.all.len()).map(on_host).collect();
+        within_limits(&needs, hosts).is_ok()
             && (members.count() <= 2 || needs[0].files <= MOST_FILES)
     };
     let first: Vec<_> = fits[baseline].iter().map(|_| baseline).collect();
-    let mut heats = vec![first.clone()];
+    let mut groups = vec![first.clone()];
     for contender in (0..fits.len()).filter(|&it| it != baseline && fits[it].is_some()) {
-        let with = |heat: &Vec<usize>| [heat.as_slice(), &[contender]].concat();
-        match heats.iter_mut().find(|heat| hold(&with(heat))) {
-            Some(heat) => heat.push(contender),
-            None if hold(&with(&first)) => heats.push(with(&first)),
-            None => heats.push(vec![contender]),
+        let with = |group: &Vec<usize>| [group.as_slice(), &[contender]].concat();
+        match groups.iter_mut().find(|group| hold(&with(group))) {
+            Some(group) => group.push(contender),
+            None if hold(&with(&first)) => groups.push(with(&first)),
+            None => groups.push(vec![contender]),
         }
     }
-    heats.retain(|heat| !heat.is_empty());
-    heats
+    groups.retain(|group| !group.is_empty());
+    groups
 }

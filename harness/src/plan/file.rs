@@ -8,11 +8,13 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde::Deserialize;
+use strum::VariantArray;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::settings::Settings;
 use super::values::unknown;
+use crate::workload::Axis;
 
 const MOST_BYTES: u64 = 256 * 1024;
 const STRAY_COMMA: &str = "a list needs brackets, as in [12, 500], and a number has no comma";
@@ -26,7 +28,9 @@ pub fn read(path: &Path) -> Result<Settings> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!damaged, "{} is not UTF-8 text; save it as UTF-8", path.display());
     ensure!(!text.trim().is_empty(), "{} is empty", path.display());
-    parse(&text).with_context(|| path.display().to_string())
+    let mut settings = parse(&text).with_context(|| path.display().to_string())?;
+    settings.find_files_in(path.parent().unwrap_or(path));
+    Ok(settings)
 }
 
 pub fn parse(text: &str) -> Result<Settings> {
@@ -42,14 +46,54 @@ pub fn parse(text: &str) -> Result<Settings> {
     })?;
     let span = table.span();
     let table = lower_keys(table.into_inner()).map_err(|span| at(Some(span), "duplicate key"))?;
-    Settings::deserialize(Deserializer::from(Spanned::new(span, table))).map_err(|error| {
+    Settings::deserialize(Deserializer::from(Spanned::new(span, grouped(table)))).map_err(|error| {
         // serde's "unknown field `a`, expected one of `b`, `c`" holds the valid keys.
         let quoted = error.message().split('`').skip(1).step_by(2).collect_vec();
         match quoted.split_first().filter(|_| error.message().starts_with("unknown field")) {
-            Some((key, known)) => at(error.span(), &unknown("key", key, known)),
+            Some((key, known)) => at(error.span(), &unknown("key", key, &ungrouped(known))),
             None => at(error.span(), error.message()),
         }
     })
+}
+
+/// The keys that [`Settings`] keeps in structs of their own, by the name of that field.
+fn groups() -> [(&'static str, Vec<String>); 2] {
+    let axes = Axis::VARIANTS.iter().map(|axis| axis.to_string().replace('-', "_"));
+    let http = ["method", "path", "header", "headers", "body", "expect_status", "expect_body"];
+    [("axes", axes.collect()), ("http", http.map(String::from).into())]
+}
+
+/// Moves those keys into tables. serde's `flatten` would lose their line numbers.
+fn grouped(mut table: DeTable) -> DeTable {
+    if let Some(DeValue::Array(parts)) = table.get_mut("part").map(Spanned::get_mut) {
+        for part in parts.iter_mut() {
+            if let DeValue::Table(part) = part.get_mut() {
+                *part = grouped(std::mem::take(part));
+            }
+        }
+    }
+    for (group, keys) in groups() {
+        let members: DeTable =
+            keys.iter().filter_map(|key| table.remove_entry(key.as_str())).collect();
+        if !members.is_empty() {
+            table.insert(
+                Spanned::new(0..0, group.into()),
+                Spanned::new(0..0, DeValue::Table(members)),
+            );
+        }
+    }
+    table
+}
+
+/// Valid keys as a file has them, given as serde knows them.
+fn ungrouped(known: &[&str]) -> Vec<String> {
+    let groups = groups();
+    let is_settings = groups.iter().all(|(group, _)| known.contains(group));
+    let keys = |key: &&str| match groups.iter().find(|(group, _)| is_settings && group == key) {
+        Some((_, members)) => members.clone(),
+        None => vec![key.to_string()],
+    };
+    known.iter().flat_map(keys).collect()
 }
 
 /// TOML wants quotes round `10k`, `250ms` and `epoll-level`; people leave them out.

@@ -1,17 +1,19 @@
 //! What an experiment, a part, or the command line may set. A key and its flag share a name.
 
+use std::path::Path;
+use std::time::Duration;
+
 use clap::Args;
-use muxbench_backends::Work;
 use serde::{Deserialize, Serialize};
 
-use super::contender::{ExternalSpec, Spec};
-use super::values::{Active, Connections, List, Percent, Size, Time, Typed, Whole, Word, Workers};
-use crate::record::{Arrivals, Axis, Figure, Placement, Transport};
+use super::contender::Contender;
+use super::external::{ExternalSpec, shareable_http};
+use super::values::{List, Percent, Time, Typed, Whole, Word};
+use crate::load::framing::HttpOptions;
+use crate::record::{Effort, Figure};
+use crate::workload::{Axis, ListedAxes};
 
-type Listed<T> = Typed<List<T>>;
-
-pub type Depth = Whole<1, 65_536>;
-pub type Rate = Whole<1, 100_000_000>;
+pub const DEFAULT_TIMEOUT: &str = "5s";
 
 macro_rules! settings {
     ($($(#[$meta:meta])* $field:ident: $type:ty,)*) => {
@@ -19,12 +21,23 @@ macro_rules! settings {
         #[serde(deny_unknown_fields)]
         pub struct Settings {
             $($(#[$meta])* pub $field: $type,)*
+            // In a file, these are keys like the others: see `file.rs`.
+            #[command(flatten)]
+            #[serde(default, skip_serializing)]
+            pub axes: ListedAxes,
+            #[command(flatten)]
+            #[serde(default, skip_serializing)]
+            pub http: HttpOptions,
         }
 
         impl Settings {
             /// These settings, with the gaps filled from `fallback`.
             pub fn or(&self, fallback: &Self) -> Self {
-                Self { $($field: self.$field.as_ref().or(fallback.$field.as_ref()).cloned(),)* }
+                Self {
+                    $($field: self.$field.as_ref().or(fallback.$field.as_ref()).cloned(),)*
+                    axes: self.axes.0.or(&fallback.axes.0).into(),
+                    http: self.http.or(&fallback.http),
+                }
             }
         }
     };
@@ -33,65 +46,14 @@ macro_rules! settings {
 settings! {
     /// Backends to compare, each NAME[:TOPOLOGY][:POLICY] [default: all]
     #[arg(long, value_name = "LIST", help_heading = "Contenders")]
-    backends: Option<Listed<Spec>>,
-    /// Another echo server, as 'NAME=COMMAND {port}'; may be repeated
+    backends: Option<Typed<List<Contender>>>,
+    /// Another server, as 'NAME[:FRAMING]=COMMAND {port}'; may be repeated. FRAMING is echo,
+    /// redis, line or http
     #[arg(long, value_name = "NAME=COMMAND", help_heading = "Contenders")]
     external: Option<Vec<ExternalSpec>>,
     /// The contender that ratios are taken to [default: epoll-level, else the first]
     #[arg(long, value_name = "NAME", help_heading = "Contenders")]
     baseline: Option<Typed<String>>,
-
-    /// Open connections, such as 100,10k [default: 100]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    connections: Option<Listed<Connections>>,
-    /// How many of them send: all, N or N% [default: all]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    active: Option<Listed<Active>>,
-    /// Bytes in a message, such as 64,1MiB [default: 64]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    size: Option<Listed<Size<1>>>,
-    /// Messages in flight on a connection; those due together share a write [default: 1]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    depth: Option<Listed<Depth>>,
-    /// Requests a second, for open-loop load [default: closed loop]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    rate: Option<Listed<Rate>>,
-    /// Open-loop spacing: even or poisson [default: even]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    arrivals: Option<Listed<Word<Arrivals>>>,
-    /// Make a new connection for every echo, and end it with a reset
-    #[arg(long, value_name = "BOOL", help_heading = "Workload")]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    churn: Option<Typed<bool>>,
-    /// tcp, tcp6 or unix [default: tcp]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    transport: Option<Listed<Word<Transport>>>,
-    /// split: server and generator on different cores; shared: on the same [default: split]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    placement: Option<Listed<Word<Placement>>>,
-    /// Server cores, and loops for a backend with a topology: N or auto [default: 1]
-    #[arg(long, value_name = "LIST", help_heading = "Workload")]
-    workers: Option<Listed<Workers>>,
-    /// Generator processes on each load host [default: one for each worker]
-    #[arg(long, value_name = "N", help_heading = "Workload")]
-    generators: Option<Typed<Whole<1, 1024>>>,
-
-    /// Add a client whose requests each cost this much, such as 10ms,500ms
-    #[arg(long, value_name = "LIST", help_heading = "Slow requests")]
-    slow_cost: Option<Listed<Time>>,
-    /// What they spend it on: cpu or blocking [default: cpu]
-    #[arg(long, value_name = "LIST", help_heading = "Slow requests")]
-    slow_work: Option<Listed<Word<Work>>>,
-    /// How many send one at the same moment [default: 1]
-    #[arg(long, value_name = "LIST", help_heading = "Slow requests")]
-    slow_clients: Option<Listed<Whole<1, 32>>>,
-
-    /// Tasks in the ring, when the backends are hand-offs such as pipe-threads [default: 2]
-    #[arg(long, value_name = "LIST", help_heading = "Context switches")]
-    tasks: Option<Listed<Whole<2, 1_000_000>>>,
-    /// Bytes that each task reads in its turn [default: 0]
-    #[arg(long, value_name = "LIST", help_heading = "Context switches")]
-    working_set: Option<Listed<Size<0>>>,
 
     /// Measured time for each contender and cell, over all launches [default: 1s]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
@@ -99,10 +61,14 @@ settings! {
     /// Add launches until the ratios' intervals are this tight, such as 1%
     #[arg(long, value_name = "PERCENT", help_heading = "Effort")]
     precision: Option<Typed<Percent>>,
-    /// When a cell stops chasing --precision [default: 1m]
+    /// Exit with 1 if a contender is shown to be worse than the baseline by more than this, such
+    /// as 5%, and with 3 if that cannot be told within --max-time
+    #[arg(long, value_name = "PERCENT", help_heading = "Effort")]
+    fail_above: Option<Typed<Percent>>,
+    /// When a cell stops chasing --precision or --fail-above [default: 1m]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     max_time: Option<Typed<Time>>,
-    /// Fresh sets of processes for each cell [default: 3 to 12, by the cost of one]
+    /// Fresh sets of processes for each cell [default: 3 to 12, and more where results are rough]
     #[arg(long, value_name = "N", help_heading = "Effort")]
     launches: Option<Typed<Whole<1, 10_000>>>,
     /// The least length of a slice [default: 10ms; 250ms in open loop]
@@ -111,10 +77,16 @@ settings! {
     /// How long the server may be silent, or take over its last replies [default: 5s]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     timeout: Option<Typed<Time>>,
+    /// Load on an external server before each launch is measured [default: until it is steady]
+    #[arg(long, value_name = "TIME", help_heading = "Effort")]
+    warm_up: Option<Typed<Time>>,
+    /// How long an external server may take to listen [default: 60s]
+    #[arg(long, value_name = "TIME", help_heading = "Effort")]
+    start_timeout: Option<Typed<Time>>,
 
     /// Figures to draw, such as throughput,cpu-ratio,p99 [default: by the workload]
     #[arg(long, value_name = "LIST", help_heading = "Report")]
-    figures: Option<Listed<Word<Figure>>>,
+    figures: Option<Typed<List<Word<Figure>>>>,
     /// Their horizontal axis [default: the one with most values]
     #[arg(long, value_name = "AXIS", help_heading = "Report")]
     against: Option<Typed<Word<Axis>>>,
@@ -141,38 +113,65 @@ settings! {
 }
 
 impl Settings {
-    /// The flags that would set the same.
+    /// The flags that would set the same, without private names or secrets.
     pub fn flags(&self) -> Vec<String> {
-        let mut flags = Vec::new();
-        let keys = serde_json::to_value(self).expect("settings are plain text");
-        for (key, value) in keys.as_object().into_iter().flatten() {
-            let flag = format!("--{}", key.replace('_', "-"));
+        let mut flags = self.axes.0.flags();
+        let groups = [serde_json::to_value(self), serde_json::to_value(shareable_http(&self.http))];
+        let groups = groups.map(|group| group.expect("settings are plain text"));
+        for (key, value) in groups.iter().filter_map(|group| group.as_object()).flatten() {
+            let flag = format!("--{}", key.replace('_', "-").replace("headers", "header"));
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            for text in values.iter().filter_map(|value| value.as_str()) {
-                match (key.as_str(), text) {
-                    ("churn", "true") => flags.push(flag.clone()),
-                    ("churn", _) => flags.push(format!("{flag}={text}")),
-                    _ => flags.extend([flag.clone(), text.to_owned()]),
-                }
+            for value in values.iter().filter(|value| !value.is_null()) {
+                flags
+                    .extend([flag.clone(), value.as_str().map_or(value.to_string(), String::from)]);
             }
         }
         flags
     }
 
-    /// Whether they say what to measure, and not only how carefully.
+    /// Whether they say what to measure, and not only how to measure or show it.
     pub fn describe_a_workload(&self) -> bool {
-        let Self { time, precision, max_time, launches, slice, timeout, .. } = self.clone();
-        let effort =
-            Self { time, precision, max_time, launches, slice, timeout, ..Self::default() };
-        self.flags() != effort.flags()
+        let is_route = |axis| matches!(axis, Axis::Network | Axis::Placement);
+        self.backends.is_some() || self.external.is_some() || !self.axes.0.listed().all(is_route)
+    }
+
+    /// Makes each `@FILE` start from the folder of the experiment file that names it.
+    pub fn find_files_in(&mut self, folder: &Path) {
+        let from_folder = |text: &mut String| {
+            if let Some(name) = text.strip_prefix('@').filter(|name| !name.starts_with('@')) {
+                *text = format!("@{}", folder.join(name).display());
+            }
+        };
+        self.external
+            .iter_mut()
+            .flatten()
+            .flat_map(ExternalSpec::texts_or_files)
+            .for_each(from_folder);
+        [&mut self.http.body, &mut self.http.expect_body]
+            .into_iter()
+            .flatten()
+            .for_each(from_folder);
+        self.part.iter_mut().flatten().for_each(|part| part.find_files_in(folder));
+    }
+
+    pub fn effort(&self) -> Effort {
+        let time = |setting| one(setting).map(|Time(time)| time);
+        let share = |setting| one(setting).map(|Percent(percent)| percent / 100.0);
+        let Time(default_timeout) = DEFAULT_TIMEOUT.parse().expect("it is a time");
+        Effort {
+            time: time(&self.time).unwrap_or(Duration::from_secs(1)),
+            launches: one(&self.launches).map(|launches| launches.0),
+            slice: time(&self.slice),
+            precision: share(&self.precision),
+            fail_above: share(&self.fail_above),
+            max_time: time(&self.max_time).unwrap_or(Duration::from_secs(60)),
+            timeout: time(&self.timeout).unwrap_or(default_timeout),
+            warm_up: time(&self.warm_up),
+            start_timeout: time(&self.start_timeout).unwrap_or(Duration::from_secs(60)),
+        }
     }
 }
 
 pub fn one<T: Clone>(setting: &Option<Typed<T>>) -> Option<T> {
     setting.as_ref().map(|typed| typed.value.clone())
-}
-
-/// A list's values, or else the one default.
-pub fn many<T, U>(setting: &Option<Listed<T>>, default: U, unwrap: impl Fn(&T) -> U) -> Vec<U> {
-    setting.as_ref().map_or(vec![default], |typed| typed.value.0.iter().map(unwrap).collect())
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 use muxbench_backends::{SlowPolicy, Topology};
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, Host, words};
+use super::host::Host;
+use crate::words::words;
+use crate::workload::{Axis, Point};
 
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -58,7 +60,7 @@ impl std::fmt::Display for Build {
 }
 
 /// An experiment, or one of its parts: some contenders, compared in each of some cells.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     pub experiment: String,
     /// Empty if the experiment has no parts.
@@ -70,7 +72,13 @@ pub struct Part {
     pub contenders: Vec<Contender>,
     /// An index into `contenders`.
     pub baseline: usize,
-    pub cells: Vec<Cell>,
+    pub cells: Vec<Point>,
+    /// For each cell, the launches that make it whole. Empty in format 1, which stored no others.
+    #[serde(default)]
+    pub launches: Vec<u64>,
+    /// Which routes the load takes, why, and what would allow a better one.
+    #[serde(default)]
+    pub route_note: String,
     pub effort: Effort,
     pub figures: Vec<Figure>,
     pub against: Option<Axis>,
@@ -84,14 +92,10 @@ impl Part {
             name => format!("{}/{name}", self.experiment),
         }
     }
-
-    pub fn runs_commands(&self) -> bool {
-        self.contenders.iter().any(|contender| matches!(contender.kind, Kind::External(_)))
-    }
 }
 
 /// How long and how finely each cell is measured.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Effort {
     /// For each contender, over all launches.
     pub time: Duration,
@@ -99,10 +103,19 @@ pub struct Effort {
     pub slice: Option<Duration>,
     /// The wanted half-width of the ratios' intervals, as a fraction.
     pub precision: Option<f64>,
-    /// The wall time after which a cell stops chasing `precision`.
+    /// The gate's margin, as a fraction.
+    #[serde(default)]
+    pub fail_above: Option<f64>,
+    /// The wall time after which a cell stops chasing `precision` or the gate's decision.
     pub max_time: Duration,
     /// How long a reply may take.
     pub timeout: Duration,
+    /// How long an external server is loaded before it is measured, if the user chose.
+    #[serde(default)]
+    pub warm_up: Option<Duration>,
+    /// How long an external server may take to listen.
+    #[serde(default)]
+    pub start_timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,18 +128,54 @@ pub struct Contender {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
-    Backend { name: String, topology: Topology, policy: SlowPolicy, thread_per_connection: bool },
+    Backend(Backend),
     External(External),
     HandOff(HandOff),
 }
 
-/// Somebody else's server.
+impl Kind {
+    pub fn backend(&self) -> Option<&Backend> {
+        if let Self::Backend(backend) = self { Some(backend) } else { None }
+    }
+
+    pub fn is_threaded(&self) -> bool {
+        self.backend().is_some_and(|backend| backend.thread_per_connection)
+    }
+
+    /// What it is asked, and how it answers. Only contenders that agree in this get a verdict.
+    pub fn conversation(&self) -> (Protocol, &str) {
+        match self {
+            Self::External(external) => (external.framing, &external.request),
+            Self::Backend(_) | Self::HandOff(_) => (Protocol::Echo, ""),
+        }
+    }
+}
+
+/// A backend with its options, and all that a report needs to know of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backend {
+    pub name: String,
+    pub topology: Topology,
+    pub policy: SlowPolicy,
+    pub thread_per_connection: bool,
+    /// Whether libc's form of its mechanism stops at `FD_SETSIZE`.
+    #[serde(default)]
+    pub classically_limited: bool,
+    /// Its place among the built-in backends, which picks its colour.
+    #[serde(default)]
+    pub position: Option<usize>,
+}
+
+/// Somebody else's server, without private names, header values or passwords.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct External {
     pub command: Vec<String>,
     /// A command whose first line of output is recorded.
     pub version: Vec<String>,
-    pub framing: Framing,
+    pub framing: Protocol,
+    /// What tells its requests from others of that protocol, such as `GET /`.
+    #[serde(default)]
+    pub request: String,
     /// For a server that would be unsafe to open to a network.
     pub loopback_only: bool,
     /// For a server that cannot be told its port.
@@ -135,11 +184,18 @@ pub struct External {
 }
 
 words! {
-    pub enum Framing {
+    #[derive(Default)]
+    pub enum Protocol {
         /// The bytes themselves.
+        #[default]
         Echo,
         /// Redis's `ECHO` command.
         Redis,
+        /// Echo, a line at a time.
+        Line,
+        Http,
+        /// One given request, and one given reply.
+        Fixed,
     }
 }
 
@@ -164,26 +220,6 @@ impl HandOff {
 }
 
 words! {
-    /// What can vary between a part's cells.
-    pub enum Axis {
-        Connections,
-        Active,
-        Size,
-        Depth,
-        Rate,
-        Arrivals,
-        SlowCost,
-        SlowWork,
-        SlowClients,
-        Workers,
-        Tasks,
-        WorkingSet,
-        Transport,
-        Placement,
-    }
-}
-
-words! {
     pub enum Figure {
         Throughput,
         ThroughputRatio,
@@ -202,5 +238,6 @@ words! {
         EmptyAccepts,
         HandOff,
         SwitchCost,
+        Knee,
     }
 }

@@ -1,40 +1,20 @@
 //! The run folder's types: all that measuring hands to reporting.
 //!
-//! A change here is a change of format. Stored folders must go on opening: see docs/format.md.
+//! A change here is a change of format. Stored folders must go on opening, so a new field needs a
+//! default: see docs/format.md.
 
-mod cell;
+mod counts;
 mod folder;
-mod histogram;
+mod format1;
 mod host;
+mod launch;
 mod manifest;
-mod privacy;
-mod trial;
 
-pub use cell::{Arrivals, Cell, Placement, Ring, Slow, Traffic, Transport, Workload};
+pub use counts::{Calls, Slice, Totals, Usage};
 pub use folder::{Record, Recorder};
-pub use histogram::{Histogram, Packed};
 pub use host::{Accounting, ConnectionTracking, Host, Limit, Limits, Tick};
+pub use launch::{Entry, Latencies, Launch, Measured, Memory, Outcome, Probe, Shape};
 pub use manifest::{
-    Axis, Build, Contender, Effort, External, FORMAT, Figure, Framing, HandOff, Kind, Manifest,
-    Part,
+    Backend, Build, Contender, Effort, External, FORMAT, Figure, HandOff, Kind, Manifest, Part,
+    Protocol,
 };
-pub use privacy::scrub;
-pub use trial::{
-    Calls, Latencies, Launch, Measured, Memory, Outcome, Shape, Slice, Totals, Trial, Usage,
-};
-
-/// Declares an enum that is written in kebab case everywhere: flags, files, tables.
-macro_rules! words {
-    ($(#[$meta:meta])* pub enum $name:ident { $($body:tt)* }) => {
-        $(#[$meta])*
-        #[derive(
-            Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize,
-            serde::Deserialize, strum::Display, strum::EnumString, strum::VariantNames,
-            strum::VariantArray,
-        )]
-        #[serde(rename_all = "kebab-case")]
-        #[strum(serialize_all = "kebab-case")]
-        pub enum $name { $($body)* }
-    };
-}
-pub(crate) use words;

@@ -12,14 +12,14 @@ use super::figures::PANELS_PER_SHEET;
 use super::figures::bars::{Dot, dot_panels};
 use super::figures::sheet::Sheet;
 use super::figures::style::Styles;
-use super::metric::{Metric, Unit};
-use super::row::{Grid, Row};
 use super::table::{Table, wrapped};
-use crate::analysis::flags::Flag;
+use crate::analysis::Flag;
+use crate::analysis::series::{Reading, cpu_us_per_echo, echoes_per_s};
 use crate::analysis::stats::{Estimate, geometric_mean, quotient};
-use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, ratios};
+use crate::analysis::{Grid, Row};
+use crate::analysis::{Metric, Unit};
 use crate::output::{self, Derived};
-use crate::record::{Cell, Record, Workload};
+use crate::record::Record;
 use crate::units;
 
 pub struct Comparison {
@@ -39,7 +39,8 @@ struct Pair<'a> {
 impl Pair<'_> {
     fn samples(&self, run: usize, reading: Reading) -> Option<Vec<f64>> {
         let baseline = self.baselines[run].filter(|_| !self.rows[0].is_baseline)?;
-        Some(ratios(self.rows[run].measured()?, baseline.measured()?, reading))
+        Some(self.rows[run].series.ratios(baseline.series, reading))
+            .filter(|_| baseline.is_measured())
     }
 
     /// The second run's ratio over the first's.
@@ -55,7 +56,7 @@ impl Pair<'_> {
             .change(echoes_per_s)
             .filter(|it| !by_cpu_alone && it.is_below(1.0 / (1.0 + threshold)));
         let how = match (costlier, slower) {
-            _ if self.rows[1].verdict().0 == "failed" && self.rows[0].measured().is_some() => {
+            _ if self.rows[1].state.word() == "failed" && self.rows[0].is_measured() => {
                 "failed".into()
             }
             _ if self.rows[1].has(Flag::Unanswered) && !self.rows[0].has(Flag::Unanswered) => {
@@ -76,7 +77,8 @@ impl Pair<'_> {
         let each_run = |show: &dyn Fn(usize) -> Option<String>| {
             let shown = [0, 1].map(|run| {
                 show(run).unwrap_or(
-                    self.rows[run].measured().map_or(self.rows[run].verdict().0, |_| "").into(),
+                    if self.rows[run].is_measured() { "" } else { self.rows[run].state.word() }
+                        .into(),
                 )
             });
             if shown.concat().is_empty() { String::new() } else { shown.join(" → ") }
@@ -98,25 +100,17 @@ impl Pair<'_> {
     }
 }
 
-/// The same for `--active all` and the number that it came to.
-fn identity(cell: &Cell) -> String {
-    let mut cell = cell.clone();
-    if let Workload::Echo(traffic) = &mut cell.workload {
-        traffic.active_percent = None;
-    }
-    format!("{cell:?}")
-}
-
 /// A cell is matched in a part of the same title if there is one, and else in any.
 fn pair_up<'a>(first: &'a [Grid], second: &'a [Grid]) -> Vec<Pair<'a>> {
     let reached = second.iter().flat_map(|grid| &grid.cells).filter(|rows| !rows.is_empty());
     let by_cell: HashMap<_, Vec<&Vec<Row>>> =
-        reached.into_group_map_by(|rows| identity(rows[0].cell));
+        reached.into_group_map_by(|rows| rows[0].cell.point.key());
     let mut pairs = Vec::new();
     for (grid, (cell, rows)) in
         first.iter().flat_map(|grid| grid.cells.iter().enumerate().map(move |it| (grid, it)))
     {
-        let Some(candidates) = rows.first().and_then(|row| by_cell.get(&identity(row.cell))) else {
+        let Some(candidates) = rows.first().and_then(|row| by_cell.get(&row.cell.point.key()))
+        else {
             continue;
         };
         let title = grid.part.title();
@@ -143,7 +137,7 @@ fn differences(records: [&Record; 2], grids: [&[Grid]; 2], pairs: &[Pair]) -> Ta
         let time =
             |part: &crate::record::Part| humantime::format_duration(part.effort.time).to_string();
         let versions = rows().filter_map(|row| {
-            Some((format!("Version of {}", row.label()), row.measured()?.version.clone()?))
+            Some((format!("Version of {}", row.label()), row.version()?.to_owned()))
         });
         let plan = [
             ("Build", manifest.build.to_string()),
@@ -247,7 +241,7 @@ pub fn write(
         let flags = group
             .iter()
             .flat_map(|pair| pair.rows)
-            .flat_map(|row| &row.flags)
+            .flat_map(Row::flags)
             .sorted()
             .dedup()
             .join(", ");

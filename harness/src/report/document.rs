@@ -4,8 +4,8 @@ use anyhow::Result;
 use askama::Template;
 use itertools::Itertools;
 
-use super::row::Grid;
 use super::table::{Table, gaps};
+use crate::analysis::{Grid, Row};
 use crate::record::{Host, Record};
 use crate::units;
 
@@ -65,14 +65,18 @@ pub fn host_role(index: usize, hosts: usize) -> String {
 pub fn warnings(record: &Record, grids: &[Grid]) -> Vec<String> {
     let planned: usize = grids.iter().map(|grid| grid.cells.len()).sum();
     let failed =
-        grids.iter().flat_map(Grid::rows).filter(|row| row.verdict().0 == "failed").count();
-    let done = record.trials.len();
+        grids.iter().flat_map(Grid::rows).filter(|row| row.state.word() == "failed").count();
+    let done: usize =
+        grids.iter().map(|it| (0..it.cells.len()).filter(|&cell| it.is_whole(cell)).count()).sum();
     let all = [
         (
             !record.manifest.build.optimised,
             "This was an unoptimised build, so its figures mean little. Use --release.".into(),
         ),
-        (done < planned, format!("The run is incomplete: it has {done} of its {planned} cells.")),
+        (
+            done < planned,
+            format!("The run is incomplete: {done} of its {planned} cells had all their launches."),
+        ),
         (record.torn_bytes > 0, "The last line of trials.jsonl is torn, and is left out.".into()),
         (failed > 0, format!("{} failed.", units::counted(failed as f64, "row"))),
     ];
@@ -94,7 +98,7 @@ impl Document {
             command: grid.part.command.clone(),
         };
         let rows = || grids.iter().flat_map(Grid::rows);
-        let flags = rows().flat_map(|row| &row.flags).sorted().dedup();
+        let flags = rows().flat_map(Row::flags).sorted().dedup();
         let each_host = manifest.hosts.iter().map(facts).collect_vec();
         let roles = (0..each_host.len()).map(|index| host_role(index, each_host.len()));
         let fact = |(index, (name, _)): (usize, &(&str, String))| {
@@ -138,12 +142,11 @@ impl Document {
 
 fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
     let rows = || grids.iter().flat_map(Grid::rows);
-    let wall_ns: i64 = record.trials.values().map(|trial| trial.wall_ns).sum();
+    let wall_ns: i64 = record.all().map(|launch| launch.wall_ns).sum();
     let retaken_ns: i64 = rows().map(|row| row.totals.retaken_ns).sum();
     let sliced_ns = retaken_ns + rows().map(|row| row.totals.elapsed_ns).sum::<i64>();
     let percent = |ns: i64| 100.0 * ns as f64 / wall_ns.max(1) as f64;
-    let versions = rows()
-        .filter_map(|row| Some(format!("{}: {}", row.label(), row.measured()?.version.as_ref()?)));
+    let versions = rows().filter_map(|row| Some(format!("{}: {}", row.label(), row.version()?)));
     let versions = versions.unique().join("; ");
     let paragraphs = [
         "In each launch, all of a cell's contenders run as fresh, pinned processes and take turns in \
@@ -156,13 +159,10 @@ fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
          lie beyond it. An echo server does no work of its own, so mechanisms differ more here than in \
          an application."
             .into(),
-        match record.manifest.hosts.len() {
-            1 => "All ran on one host, where the kernel's receive work is billed to the sender.".into(),
-            _ => String::new(),
-        },
+        grids.iter().map(|grid| &grid.part.route_note).unique().join(" "),
         format!(
             "Seed {}. Measuring took {}, {:.0}% of it inside slices. {:.1}% went on slices that were \
-             taken again, as other tasks or the hypervisor took over a tenth of them.",
+             taken again, as other tasks or the hypervisor disturbed them.",
             record.manifest.seed,
             units::rough(std::time::Duration::from_nanos(wall_ns as u64)),
             percent(sliced_ns), percent(retaken_ns)

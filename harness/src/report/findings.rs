@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 
-use super::metric::{Metric, Unit};
-use super::row::{Grid, Row};
-use crate::analysis::flags::Flag;
+use crate::analysis::Flag;
 use crate::analysis::stats::Estimate;
+use crate::analysis::{Grid, Row};
+use crate::analysis::{Metric, Unit};
 use crate::units;
+use crate::workload::Workload;
 
 /// Contenders named, with their figures, on each side of a comparison.
 const MOST_NAMED: usize = 3;
@@ -21,12 +22,10 @@ pub fn of(grid: &Grid) -> Vec<String> {
         };
         key_cells.iter().rev().filter_map(placed).collect_vec()
     };
-    let mut findings = match first.traffic() {
-        None => at_key_cells(switch_costs),
-        Some(traffic) if traffic.slow.is_some() => at_key_cells(stalls),
-        Some(traffic) if traffic.rate_per_s.is_some() => {
-            [highest_rates(grid), at_key_cells(tails)].concat()
-        }
+    let mut findings = match Workload::at(first) {
+        None | Some(Workload::Ring(_)) => at_key_cells(switch_costs),
+        Some(Workload::Slow(..)) => at_key_cells(stalls),
+        Some(Workload::Open(..)) => [highest_rates(grid), at_key_cells(tails)].concat(),
         Some(_) => [at_key_cells(against_baseline), crossings(grid), growth(grid)].concat(),
     };
     findings.truncate(MOST_SENTENCES);
@@ -57,10 +56,8 @@ fn place(grid: &Grid, cell: usize) -> String {
         (Flag::Disturbed, "disturbed"),
     ];
     let mut raised = caveats.into_iter().filter_map(|(flag, words)| {
-        let (with, without): (Vec<_>, Vec<_>) = grid.cells[cell]
-            .iter()
-            .filter(|row| row.measured().is_some())
-            .partition(|row| row.has(flag));
+        let (with, without): (Vec<_>, Vec<_>) =
+            grid.cells[cell].iter().filter(|row| row.is_measured()).partition(|row| row.has(flag));
         match (with.is_empty(), without.is_empty()) {
             (true, _) => None,
             (_, true) => Some(words.into()),
@@ -139,8 +136,7 @@ fn against_baseline(rows: &[Row]) -> Option<String> {
         clauses.push(format!("the difference is unresolved for {}", listed(unresolved)));
     }
     clauses.extend(rows.iter().filter(|_| by_cpu).filter_map(contrary_throughput));
-    let basis = match rows.iter().all(|row| row.has(Flag::ClientBound) || row.measured().is_none())
-    {
+    let basis = match rows.iter().all(|row| row.has(Flag::ClientBound) || !row.is_measured()) {
         _ if !by_cpu => "",
         true => " and by CPU per echo, as the generator was the limit",
         false => " and by CPU per echo, as the generator limited some",
@@ -311,7 +307,7 @@ fn highest_rates(grid: &Grid) -> Vec<String> {
         kept_up && Metric::P99.value(row).is_some_and(|p99| p99 <= target_us)
     };
     let of_sweep = |(sweep, cells): &(String, Vec<usize>)| {
-        let rate = |cell: usize| grid.part.cells[cell].rate_per_s().unwrap_or(0.0) as u64;
+        let rate = |cell: usize| grid.part.cells[cell].rate.unwrap_or(0.0) as u64;
         cells.iter().map(|&cell| rate(cell)).all_unique().then_some(cells.get(1)?)?;
         let highest = |index: usize| {
             let row = |cell: usize| &grid.cells[cell][index];

@@ -6,10 +6,7 @@ pub mod compare;
 mod document;
 mod figures;
 mod findings;
-mod labels;
-mod metric;
-mod row;
-mod summary;
+pub mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -21,29 +18,27 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use document::facts;
-pub use labels::Layout;
 pub use table::{Table, wrapped};
 
+use crate::analysis::{Grid, Row};
 use crate::output::{self, Derived};
 use crate::record::Record;
 use document::{Document, Picture};
 use figures::{Drafter, style::Styles};
-use row::Grid;
 
 /// Writes the derived files into `folder`, and returns the summary for a terminal.
-pub fn write(record: &Record, folder: &Path) -> Result<String> {
-    let grids = Grid::all(record)?;
-    let pictures = draw(record, &grids)?;
+pub fn write(record: &Record, grids: &[Grid], folder: &Path) -> Result<String> {
+    let pictures = draw(record, grids)?;
     let drawn = pictures.par_iter().flatten().map(|picture| picture_files("figures/", picture));
     let mut files = drawn.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect_vec();
-    let document = Document::new(record, &grids, pictures);
+    let document = Document::new(record, grids, pictures);
     files.extend([
-        Derived::new("summary.csv", summary::render(&grids)?),
+        Derived::new("summary.csv", summary::csv(grids)?),
         Derived::new("report.md", document.to_markdown()?),
         Derived::new("report.html", document.to_html()?),
     ]);
     output::write(folder, &files)?;
-    Ok(for_terminal(&document, &grids))
+    Ok(for_terminal(&document, grids))
 }
 
 fn draw(record: &Record, grids: &[Grid]) -> Result<Vec<Vec<Picture>>> {
@@ -89,9 +84,9 @@ fn for_terminal(document: &Document, grids: &[Grid]) -> String {
         let gaps = section.gaps.iter().map(|gap| wrapped(gap, " "));
         blocks.push([heading, table].into_iter().chain(gaps).join("\n"));
     }
-    let flags = grids.iter().flat_map(Grid::rows).flat_map(|row| &row.flags).sorted().dedup();
+    let flags = grids.iter().flat_map(Grid::rows).flat_map(Row::flags).sorted().dedup();
     let flags =
-        flags.map(|&it| wrapped(&format!("{it}: {}", it.advice()), &(table::footnote(it) + " ")));
+        flags.map(|it| wrapped(&format!("{it}: {}", it.advice()), &(table::footnote(it) + " ")));
     let headlines = document.sections.iter().filter_map(|section| {
         Some(wrapped(&format!("{}. {}", section.title, section.findings.first()?), "- "))
     });

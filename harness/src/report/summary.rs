@@ -1,81 +1,110 @@
-//! `summary.csv`: a row for each contender and cell. An unknown value is empty.
+//! `summary.csv`, and the same as JSON: a row for each contender and cell.
 
 use anyhow::Result;
 use itertools::Itertools;
+use serde_json::{Map, Value};
 use strum::VariantArray;
 
-use super::metric::Metric;
-use super::row::{Grid, Row};
-
-/// A spreadsheet would run text that starts like a formula.
-fn text(value: &str) -> String {
-    let is_formula =
-        value.trim_start().starts_with(['=', '+', '-', '@']) || value.starts_with(['\t', '\r']);
-    if is_formula { format!("'{value}") } else { value.into() }
-}
-
-fn known(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
-}
+use crate::analysis::{Aspect, Grid, Metric, NoVerdict, Row};
+use crate::workload::{Axis, Quantity};
 
 /// Six significant digits, or all the whole ones.
-fn rounded(value: Option<f64>) -> String {
-    known(
-        value.and_then(
-            |it| if it < 1e5 { format!("{it:.5e}").parse().ok() } else { Some(it.round()) },
-        ),
-    )
+fn number(value: f64) -> Value {
+    let rounded =
+        if value < 1e5 { format!("{value:.5e}").parse().unwrap_or(value) } else { value.round() };
+    exact(rounded)
 }
 
-type Column = (&'static str, fn(&Row) -> String);
+fn exact(value: f64) -> Value {
+    if value.fract() == 0.0 && value.abs() < 1e15 { (value as i64).into() } else { value.into() }
+}
 
-const SETTINGS: &[Column] = &[
-    ("experiment", |row| text(&row.part.experiment)),
-    ("part", |row| text(&row.part.name)),
-    ("backend", |row| text(row.label())),
-    ("baseline", |row| text(&row.part.contenders[row.part.baseline].label)),
-    ("connections", |row| known(row.cell.traffic().map(|it| it.connections))),
-    ("active", |row| known(row.cell.traffic().map(|it| it.active))),
-    ("size_bytes", |row| known(row.cell.traffic().map(|it| it.size_bytes))),
-    ("depth", |row| known(row.cell.traffic().map(|it| it.depth))),
-    ("rate_per_s", |row| known(row.cell.rate_per_s())),
-    ("arrivals", |row| known(row.cell.rate_per_s().and(row.cell.traffic()).map(|it| it.arrivals))),
-    ("churn", |row| known(row.cell.traffic().map(|it| it.churn))),
-    ("transport", |row| known(row.cell.traffic().map(|it| it.transport))),
-    ("placement", |row| row.cell.placement.to_string()),
-    ("workers", |row| known(row.cell.traffic().map(|it| it.workers))),
-    ("slow_cost_us", |row| known(row.cell.slow().map(|it| it.cost.as_micros()))),
-    ("slow_work", |row| known(row.cell.slow().map(|it| it.work))),
-    ("slow_clients", |row| known(row.cell.slow().map(|it| it.clients))),
-    ("tasks", |row| known(row.cell.ring().map(|it| it.tasks))),
-    ("working_set_bytes", |row| known(row.cell.ring().map(|it| it.working_set_bytes))),
-    ("server_processes", |row| {
-        known(row.cell.traffic().and(row.measured()).map(|it| it.shape.server_processes))
-    }),
-    ("server_cores", |row| known(row.measured().map(|it| it.shape.server_cores))),
-    ("version", |row| known(row.measured().and_then(|it| it.version.as_deref()).map(text))),
-    ("outcome", |row| row.verdict().0.into()),
-    ("reason", |row| text(row.verdict().1)),
-    ("flags", |row| row.flags.iter().join(" ")),
-];
-
-pub fn render(grids: &[Grid]) -> Result<Vec<u8>> {
-    let suffixes = |metric: &Metric| {
-        &["", "_low", "_high"][..if metric.has_interval_columns() { 3 } else { 1 }]
+/// Each column's name, and its value if there is a row. `rows` are those of its cell.
+fn columns(row: Option<(&Row, &[Row])>) -> Vec<(String, Value)> {
+    let mut columns = Vec::new();
+    let mut add = |name: String, value: &dyn Fn(&Row, &[Row]) -> Value| {
+        columns.push((name, row.map_or(Value::Null, |(row, rows)| value(row, rows))));
     };
-    let names = Metric::VARIANTS.iter().flat_map(|metric| {
-        suffixes(metric).iter().map(|suffix| format!("{}{suffix}", metric.column()))
-    });
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(SETTINGS.iter().map(|column| column.0.to_owned()).chain(names))?;
-    for row in grids.iter().flat_map(Grid::rows) {
-        let values = Metric::VARIANTS.iter().flat_map(|metric| {
-            let estimate = metric.of(row);
-            let (low, high) = estimate.and_then(|it| it.interval).unzip();
-            [estimate.map(|it| it.value), low, high].into_iter().take(suffixes(metric).len())
+    add("experiment".into(), &|row, _| row.part.experiment.as_str().into());
+    add("part".into(), &|row, _| row.part.name.as_str().into());
+    add("backend".into(), &|row, _| row.label().into());
+    add("baseline".into(), &|row, rows| rows[row.part.baseline].label().into());
+    for &axis in Axis::VARIANTS {
+        add(axis.spec().column.into(), &|row, _| match row.cell.point.get(axis) {
+            Some(Quantity::Switch(is_on)) => is_on.into(),
+            Some(Quantity::Word(word)) => word.into(),
+            other => other.and_then(|it| it.number()).map(exact).into(),
         });
-        writer
-            .write_record(SETTINGS.iter().map(|column| column.1(row)).chain(values.map(rounded)))?;
+    }
+    let served = |row: &Row| row.cell.traffic().filter(|_| row.is_measured()).is_some();
+    add("framing".into(), &|row, _| {
+        row.cell.traffic().map(|_| row.contender.kind.conversation().0.to_string()).into()
+    });
+    add("server_processes".into(), &|row, _| {
+        served(row).then(|| row.shape().server_processes).into()
+    });
+    add("server_cores".into(), &|row, _| {
+        row.is_measured().then(|| row.shape().server_cores).into()
+    });
+    add("version".into(), &|row, _| row.version().into());
+    add("outcome".into(), &|row, _| row.state.word().into());
+    add("reason".into(), &|row, _| row.state.reason().into());
+    add("flags".into(), &|row, _| row.flags().iter().join(" ").into());
+    for &metric in Metric::VARIANTS {
+        add(metric.column().into(), &|row, _| metric.value(row).map(number).into());
+        if metric.has_interval_columns() {
+            let interval = |row: &Row| metric.of(row)?.interval;
+            add(format!("{}_low", metric.column()), &|row, _| {
+                interval(row).map(|it| number(it.0)).into()
+            });
+            add(format!("{}_high", metric.column()), &|row, _| {
+                interval(row).map(|it| number(it.1)).into()
+            });
+        }
+    }
+    for &aspect in Aspect::VARIANTS {
+        add(format!("{aspect}_verdict"), &|row, rows| {
+            row.verdict(aspect, rows).ok().map(|it| it.to_string()).into()
+        });
+    }
+    add("no_verdict".into(), &|row, rows| {
+        let causes = Aspect::VARIANTS.iter().filter_map(|&aspect| row.verdict(aspect, rows).err());
+        causes.filter(|&cause| cause != NoVerdict::NoRatio).unique().join(" ").into()
+    });
+    columns
+}
+
+fn each_row<'a>(grids: &'a [Grid]) -> impl Iterator<Item = Vec<(String, Value)>> + 'a {
+    let cells = grids.iter().flat_map(|grid| &grid.cells);
+    cells.flat_map(|rows| rows.iter().map(move |row| columns(Some((row, rows)))))
+}
+
+pub fn json(grids: &[Grid]) -> Vec<Map<String, Value>> {
+    each_row(grids).map(Map::from_iter).collect()
+}
+
+/// An unknown value is empty.
+pub fn csv(grids: &[Grid]) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(columns(None).iter().map(|column| &column.0))?;
+    for row in each_row(grids) {
+        writer.write_record(row.into_iter().map(|(_, value)| field(value)))?;
     }
     Ok(writer.into_inner()?)
+}
+
+fn field(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A spreadsheet would run text that starts like a formula.
+        Value::String(text)
+            if text.trim_start().starts_with(['=', '+', '-', '@'])
+                || text.starts_with(['\t', '\r']) =>
+        {
+            format!("'{text}")
+        }
+        Value::String(text) => text,
+        Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
+        other => other.to_string(),
+    }
 }

@@ -7,9 +7,10 @@ use itertools::Itertools;
 use textwrap::core::display_width;
 
 use super::findings::listed;
-use super::metric::Metric;
-use super::row::Grid;
-use crate::analysis::flags::Flag;
+use crate::analysis::Flag;
+use crate::analysis::Grid;
+use crate::analysis::Metric;
+use crate::workload::Workload;
 
 const TERMINAL_COLUMNS: usize = 100;
 
@@ -42,15 +43,14 @@ impl Table {
     pub fn of_part(grid: &Grid, brief: bool) -> Self {
         use Metric::*;
         let first = &grid.part.cells[0];
-        let (always, more): (&[Metric], &[Metric]) = match first.traffic() {
-            None => (&[HandOff, SwitchCost, Switches], &[]),
-            Some(traffic) if traffic.slow.is_some() => {
-                (&[P50, P99, Max, SlowMean], &[P999, SlowMax])
+        let (always, more): (&[Metric], &[Metric]) = match Workload::at(first) {
+            Some(Workload::Knee(..)) => (&[Knee, KneeRatio, Throughput], &[Cpu, CpuRatio]),
+            None | Some(Workload::Ring(_)) => (&[HandOff, SwitchCost, Switches], &[]),
+            Some(Workload::Slow(..)) => (&[P50, P99, Max, SlowMean], &[P999, SlowMax]),
+            Some(Workload::Open(..)) => {
+                (&[Throughput, CpuRatio, P50, P99, P99Ratio], &[Cpu, P999, Max, LagP50, ClientCpu])
             }
-            Some(traffic) if traffic.rate_per_s.is_some() => {
-                (&[Throughput, Cpu, P50, P99], &[P999, Max, LagP50, ClientCpu])
-            }
-            Some(_) if brief => (&[Throughput, ThroughputRatio, Cpu, CpuRatio, ClientCpu], &[]),
+            Some(_) if brief => (&[Throughput, ThroughputRatio, Cpu, CpuRatio, Switches], &[]),
             Some(_) => (
                 &[Throughput, ThroughputRatio, Cpu, CpuRatio, ClientCpu],
                 &[Switches, Syscalls, P50, P99],
@@ -58,7 +58,7 @@ impl Table {
         };
         let metrics = always.iter().chain(more.iter().filter(|_| !brief)).copied().collect_vec();
         let title = |metric: Metric| match metric {
-            Switches if first.ring().is_some() => "Switches per hand-off",
+            Switches if first.tasks.is_some() => "Switches per hand-off",
             Cpu if brief => "CPU/echo",
             ClientCpu if brief => "Client",
             SlowMean if brief => "Slow request",
@@ -68,10 +68,10 @@ impl Table {
         for (cell, cell_rows) in grid.cells.iter().enumerate() {
             for (index, row) in cell_rows.iter().enumerate() {
                 let place = if index == 0 { grid.layout.label(cell) } else { String::new() };
-                let notes = match row.measured() {
-                    Some(_) if brief => row.flags.iter().copied().map(footnote).collect(),
-                    Some(_) => row.flags.iter().join(", "),
-                    None => row.verdict().0.into(),
+                let notes = match row.is_measured() {
+                    true if brief => row.flags().into_iter().map(footnote).collect(),
+                    true => row.flags().iter().join(", "),
+                    false => row.state.word().into(),
                 };
                 let figures = metrics.iter().map(|metric| metric.show(row));
                 rows.push(
@@ -169,8 +169,10 @@ fn gaps_up_to(grid: &Grid, reasons_each: usize) -> Vec<String> {
     for (index, contender) in grid.part.contenders.iter().enumerate() {
         let rows =
             grid.cells.iter().enumerate().filter_map(|(cell, rows)| Some((cell, rows.get(index)?)));
-        let missing = rows.filter(|(_, row)| row.measured().is_none());
-        let reasons = missing.map(|(cell, row)| (row.verdict(), cell)).into_group_map();
+        let missing = rows.filter(|(_, row)| !row.is_measured());
+        let reasons = missing
+            .map(|(cell, row)| ((row.state.word(), row.state.reason()), cell))
+            .into_group_map();
         for (verdict, cells) in reasons.into_iter().sorted_by_key(|it| it.1[0]).take(reasons_each) {
             alike.entry((cells, verdict)).or_default().push(&contender.label);
         }

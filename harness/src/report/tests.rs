@@ -1,68 +1,9 @@
 //! Reports of made-up records.
 
-use std::time::Duration;
-
-use super::metric::Metric;
-use super::row::Grid;
-use crate::analysis::flags::Flag;
-use crate::plan::{self, Site, settings::Settings};
-use crate::record::{
-    Arrivals, Build, FORMAT, Host, Launch, Manifest, Measured, Outcome, Record, Shape, Slice,
-    Totals, Trial, Workload,
-};
-
-/// One launch of a second, at this many microseconds of server CPU for each echo.
-fn launch(number: u64, cost_us: f64, is_client_bound: bool) -> Launch {
-    let second = 1_000_000_000;
-    let echoes = (1e6 / if is_client_bound { 50.0 } else { cost_us }) as i64;
-    let server_cpu_ns = (echoes as f64 * cost_us * 1e3) as i64;
-    let mut totals = Totals { elapsed_ns: second, latency_ns: 100 * second, ..Totals::default() };
-    totals.server.cpu_ns = server_cpu_ns;
-    totals.client_cpu_ns = if is_client_bound { second } else { second / 2 };
-    let slice =
-        Slice { echoes, all_echoes: echoes, window_ns: second, server_cpu_ns, backlog_growth: 0 };
-    Launch { number, slices: vec![slice], totals, ..Launch::default() }
-}
-
-/// `costs_us` holds, for each cell, the launches of epoll-level and then of poll.
-fn record(costs_us: &[[[f64; 3]; 2]], is_client_bound: bool) -> Record {
-    let connections: Vec<_> =
-        (0..costs_us.len() as u32).map(|cell| 100 * 10_u64.pow(cell)).collect();
-    let file =
-        format!("backends = 'epoll-level,poll'\nactive = 100\nconnections = {connections:?}");
-    let settings: Settings = plan::file::parse(&file).unwrap();
-    let site = Site { hosts: vec![Host { cores: vec![0, 1], ..Host::default() }], server_ip: None };
-    let parts = plan::resolve(&plan::ad_hoc(&settings).unwrap(), &site, &[]).unwrap();
-    let outcome = |costs_us: &[f64; 3]| {
-        let launches = (0..).zip(costs_us).map(|(number, &us)| launch(number, us, is_client_bound));
-        let shape = Shape { server_processes: 1, server_cores: 1, ..Shape::default() };
-        let launches = launches.collect();
-        Outcome::Measured(Box::new(Measured { shape, launches, ..Measured::default() }))
-    };
-    let trial = |(cell, costs_us): (usize, &[[f64; 3]; 2])| {
-        let wall_ns = crate::process::nanos(Duration::from_secs(7));
-        (
-            (0, cell),
-            Trial { part: 0, cell, wall_ns, outcomes: costs_us.iter().map(outcome).collect() },
-        )
-    };
-    let (build, started) = (Build::current(), String::new());
-    Record {
-        manifest: Manifest { format: FORMAT, build, started, seed: 1, hosts: site.hosts, parts },
-        trials: costs_us.iter().enumerate().map(trial).collect(),
-        torn_bytes: 0,
-    }
-}
-
-/// In the first cell.
-fn measured(record: &mut Record, contender: usize) -> &mut Measured {
-    let Outcome::Measured(measured) =
-        &mut record.trials.get_mut(&(0, 0)).unwrap().outcomes[contender]
-    else {
-        unreachable!()
-    };
-    measured
-}
+use crate::analysis::made_up::{measured, record};
+use crate::analysis::{Flag, Grid, Metric};
+use crate::record::{Outcome, Record};
+use crate::workload::Arrivals;
 
 #[track_caller]
 fn assert_found(record: &Record, words: &str) {
@@ -88,8 +29,7 @@ fn a_difference_within_its_interval_is_unresolved() {
 #[test]
 fn a_cheaper_server_with_less_throughput_is_called_both() {
     let mut record = record(&[[DEAR, CHEAP]], true);
-    let poll = measured(&mut record, 1);
-    poll.launches.iter_mut().for_each(|launch| launch.slices[0].window_ns *= 2);
+    measured(&mut record, 0, 1).for_each(|launch| launch.slices[0].window_ns *= 2);
     assert_found(&record, "cheaper; yet poll has 0.500× (0.500–0.500) the throughput.");
 }
 
@@ -103,8 +43,7 @@ fn a_client_bound_cell_is_judged_by_cpu() {
 fn a_tie_in_throughput_does_not_hide_a_difference_in_cpu() {
     let mut tied = record(&[[CHEAP, DEAR]], true);
     for contender in 0..2 {
-        let launches = &mut measured(&mut tied, contender).launches;
-        launches.iter_mut().for_each(|launch| launch.totals.client_cpu_ns /= 2);
+        measured(&mut tied, 0, contender).for_each(|launch| launch.totals.client_cpu_ns /= 2);
     }
     assert_found(
         &tied,
@@ -136,9 +75,7 @@ fn a_comparison_ignores_drift_and_catches_a_changed_ratio() {
 #[test]
 fn lost_requests_lead_the_findings_and_fail_a_comparison() {
     let (sound, mut lossy) = (record(&[[CHEAP, DEAR]], false), record(&[[CHEAP, DEAR]], false));
-    if let Outcome::Measured(poll) = &mut lossy.trials.get_mut(&(0, 0)).unwrap().outcomes[1] {
-        poll.launches[0].totals.unanswered = 1;
-    }
+    measured(&mut lossy, 0, 1).next().unwrap().totals.unanswered = 1;
     assert_found(&lossy, "poll left requests unanswered.\nAt ");
     let folder = tempfile::tempdir().unwrap();
     let comparison = super::compare::write(&sound, &lossy, Some(0.05), folder.path()).unwrap();
@@ -155,9 +92,13 @@ fn names_stay_text_in_every_file() {
     {
         *text = hostile.into();
     }
-    record.trials.get_mut(&(0, 1)).unwrap().outcomes[1] = Outcome::Failed(hostile.into());
+    record.of_cell_mut(0, 1)[0].entries[1].outcome = Outcome::Failed(hostile.into());
     let folder = tempfile::tempdir().unwrap();
-    assert!(!super::write(&record, folder.path()).unwrap().contains('\u{1b}'));
+    assert!(
+        !super::write(&record, &Grid::all(&record).unwrap(), folder.path())
+            .unwrap()
+            .contains('\u{1b}')
+    );
     let read = |name: &str| std::fs::read_to_string(folder.path().join(name)).unwrap();
     for name in ["report.html", "figures/up-1-1-script-a-b-2j-cpu.svg"] {
         assert!(read(name).contains("script") && !read(name).contains("<script"), "{name}");
@@ -179,15 +120,13 @@ fn wide_ratios_do_not_cut_a_name_in_the_terminal() {
 fn sampled_kernel_time_is_not_trusted_under_even_arrivals() {
     for (arrivals, is_trusted) in [(Arrivals::Poisson, true), (Arrivals::Even, false)] {
         let mut record = record(&[[DEAR, DEAR]], false);
-        let Workload::Echo(traffic) = &mut record.manifest.parts[0].cells[0].workload else {
-            unreachable!()
-        };
-        (traffic.rate_per_s, traffic.arrivals) = (Some(1e5), arrivals);
-        let measured = measured(&mut record, 0);
-        measured.shape.watched_cores = 1;
-        measured.launches[0].totals.foreign_ns = 1_000_000_000;
+        let point = &mut record.manifest.parts[0].cells[0];
+        (point.rate, point.arrivals) = (Some(1e5), Some(arrivals));
+        for launch in measured(&mut record, 0, 0) {
+            (launch.shape.accounts_by_core, launch.totals.foreign_ns) = (false, 400_000_000);
+        }
         let row = &Grid::all(&record).unwrap()[0].cells[0][0];
-        assert_eq!(row.flags.contains(&Flag::Disturbed), is_trusted);
+        assert_eq!(row.has(Flag::Disturbed), is_trusted);
         assert_eq!(Metric::OutsideCpu.value(row).is_some(), is_trusted);
     }
 }

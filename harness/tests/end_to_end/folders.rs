@@ -54,7 +54,7 @@ fn an_interrupted_or_killed_run_keeps_its_cells_and_resumes() {
         let plan =
             format!("{SIX_CELLS} --external 'own={}' {BRIEFLY}", misbehaving::command(Fault::None));
         let run = sandbox.start(&plan);
-        sandbox.await_cells(1);
+        sandbox.await_launches(1);
         run.signal(signal);
         assert_eq!(run.end().status, status);
         sandbox.await_no_process();

@@ -118,8 +118,8 @@ fn generators_on_two_hosts_add_up_to_the_servers_count() {
         |name| serde_json::from_str::<serde_json::Value>(&network.sandbox.read(name)).unwrap();
     assert_eq!(json("run/manifest.json")["hosts"].as_array().unwrap().len(), 3);
     assert!(!network.sandbox.read("run/manifest.json").contains("10.0.0."));
-    for outcome in json("run/trials.jsonl")["outcomes"].as_array().unwrap() {
-        let launch = &outcome["measured"]["launches"][0];
+    for entry in network.sandbox.launches()[0]["entries"].as_array().unwrap() {
+        let launch = &entry["measured"];
         let slices = launch["slices"].as_array().unwrap().iter();
         let echoes: u64 = slices.map(|slice| slice["all_echoes"].as_u64().unwrap()).sum();
         assert!(echoes > 0 && launch["totals"]["calls"]["bytes"] == echoes * 64, "{launch}");
@@ -131,7 +131,7 @@ fn generators_on_two_hosts_add_up_to_the_servers_count() {
 fn a_cut_link_ends_the_run_and_all_that_it_started() {
     let network = Network::new();
     let run = network.start(&format!("--backends poll --connections 2,3,4,5,6,7,8,9 {BRIEFLY}"));
-    network.sandbox.await_cells(1);
+    network.sandbox.await_launches(1);
     network.shell("ip -n $P-hub link set load2 nomaster");
     run.end().with(1).saying("host load2").saying("--resume");
     assert_eq!(network.sandbox.row("poll")["outcome"], "measured");

@@ -133,9 +133,17 @@ impl Sandbox {
         self.rows().into_iter().find(|row| row["backend"] == backend).unwrap()
     }
 
+    /// The lines of `trials.jsonl`.
+    pub fn launches(&self) -> Vec<serde_json::Value> {
+        self.read("run/trials.jsonl")
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
     #[track_caller]
-    pub fn await_cells(&self, count: usize) {
-        eventually("cells are recorded", || {
+    pub fn await_launches(&self, count: usize) {
+        eventually("launches are recorded", || {
             self.read("run/trials.jsonl").matches('\n').count() >= count
         });
     }

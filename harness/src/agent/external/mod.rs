@@ -11,21 +11,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use muxbench_backends::Address;
+use muxbench_backends::{Address, CONGESTION_CONTROL};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::protocol::{Heard, Lines};
+use super::protocol::ExternalCommand;
 use super::tree::Tree;
 use crate::host::listeners;
+use crate::lines::{Lines, NextLine};
 use crate::output_tail::OutputTail;
+use crate::privacy::scrub;
 use crate::process::cpu_set;
-use crate::record::{External, Usage, scrub};
+use crate::record::Usage;
 use command::CommandLine;
 
 const NODE_ECHO: &str = include_str!("../../../experiments/node-echo.js");
-const CONGESTION_CONTROL: &str = "reno";
 const VERSION_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a command has, after SIGTERM, to stop a server that runs outside its tree.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -42,29 +43,33 @@ pub struct Supervised {
 }
 
 /// Whether it is installed, and its version.
-pub fn probe(external: &External) -> Result<Option<String>> {
-    CommandLine::parse(&external.command)?.check_installed()?;
+pub fn probe(external: &ExternalCommand) -> Result<Option<String>> {
+    if external.command.first().is_none_or(|program| program != "{muxbench}") {
+        CommandLine::parse(&external.command)?.check_installed()?;
+    }
     if external.version.is_empty() {
         return Ok(None);
     }
     let (_, output) = CommandLine::parse(&external.version)?.spawn(None)?;
-    let heard = Lines::new(output).next(Some(VERSION_TIMEOUT), None);
+    let first = Lines::new(output).next(Some(VERSION_TIMEOUT), None);
     Tree::end();
-    Ok(if let Heard::Line(line) = heard? { Some(scrub(&line)) } else { None })
+    Ok(if let NextLine::Line(line) = first? { Some(scrub(&line)) } else { None })
 }
 
 impl Supervised {
     /// Returns once something listens on its port. Nothing has connected to it by then.
     pub fn start(
-        external: &External,
+        external: &ExternalCommand,
         listen: &Address,
         cores: &[usize],
         timeout: Duration,
     ) -> Result<(Self, Address)> {
         let Address::Tcp(listen) = listen else { bail!("an external server needs TCP") };
         let address = port::choose(listen.ip(), external.port)?;
+        let own_program = std::env::current_exe()?;
         let fill = |word: &String| {
-            word.replace("{port}", &address.port().to_string())
+            word.replace("{muxbench}", &own_program.to_string_lossy())
+                .replace("{port}", &address.port().to_string())
                 .replace("{host}", &address.ip().to_string())
                 .replace("{node-echo}", NODE_ECHO)
         };
@@ -132,7 +137,6 @@ impl Supervised {
 
     /// False if the command only asked a daemon to run the server, as `docker run` does, or if its
     /// processes cannot be inspected. The tree's resource use is then not known to be the server's.
-    #[expect(dead_code)]
     pub fn owns_listener(&self) -> bool {
         self.owns_listener
     }

@@ -3,7 +3,7 @@
 //! Each slice also times one task that passes the token to itself. That makes the same calls and
 //! reads one working set, always cached, so the difference is the switch and its cache misses.
 
-mod signal;
+mod wakeup;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -14,12 +14,13 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::prctl;
 use nix::unistd::{ForkResult, fork};
 
-use super::protocol::Seen;
+use super::protocol::RingCounts;
 use super::tree::Tree;
 use crate::load::Phases;
 use crate::process::{self, nanos};
-use crate::record::{HandOff, Ring, Usage};
-use signal::Signal;
+use crate::record::{HandOff, Usage};
+use crate::workload::Ring;
+use wakeup::Wakeup;
 
 const STACK_BYTES: usize = 64 * 1024;
 /// Hand-offs between two looks at the clock.
@@ -43,7 +44,7 @@ impl WorkingSet {
 /// The ring's first task, which times it.
 pub struct Runner {
     /// One for each task, and a last one for the lone task.
-    signals: &'static [Signal],
+    wakeups: &'static [Wakeup],
     /// Its own; or, in an event loop, every task's.
     sets: Vec<WorkingSet>,
     event_loop: Option<Epoll>,
@@ -59,23 +60,23 @@ impl Runner {
         }
         let (tasks, set_bytes) = (ring.tasks as usize, ring.working_set_bytes);
         let forks = hand_off.forks();
-        let signals: &'static [Signal] = Vec::leak(match hand_off {
-            HandOff::PipeThreads | HandOff::PipeProcesses => Signal::pipes(tasks + 1),
-            HandOff::FutexThreads | HandOff::FutexProcesses => Signal::futexes(tasks + 1, forks),
-            _ => Signal::eventfds(tasks + 1),
+        let wakeups: &'static [Wakeup] = Vec::leak(match hand_off {
+            HandOff::PipeThreads | HandOff::PipeProcesses => Wakeup::pipes(tasks + 1),
+            HandOff::FutexThreads | HandOff::FutexProcesses => Wakeup::futexes(tasks + 1, forks),
+            _ => Wakeup::eventfds(tasks + 1),
         }?);
-        let mut runner = Self { signals, sets: Vec::new(), event_loop: None };
+        let mut runner = Self { wakeups, sets: Vec::new(), event_loop: None };
         if hand_off == HandOff::EventLoop {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            for (task, signal) in signals[..tasks].iter().enumerate() {
-                let Signal::Eventfd(counter) = signal else { unreachable!("made just above") };
+            for (task, wakeup) in wakeups[..tasks].iter().enumerate() {
+                let Wakeup::Eventfd(counter) = wakeup else { unreachable!("made just above") };
                 epoll.add(counter, EpollEvent::new(EpollFlags::EPOLLIN, task as u64))?;
             }
             runner.event_loop = Some(epoll);
         }
         for task in (1..tasks).filter(|_| hand_off != HandOff::EventLoop) {
             process::pin(&[cores[task % cores.len()]])?;
-            let follow = move || follow(&signals[task], &signals[(task + 1) % tasks], set_bytes);
+            let follow = move || follow(&wakeups[task], &wakeups[(task + 1) % tasks], set_bytes);
             let started = match forks {
                 true => start_process(follow),
                 false => thread::Builder::new().stack_size(STACK_BYTES).spawn(follow).map(drop),
@@ -90,54 +91,47 @@ impl Runner {
     }
 
     fn tasks(&self) -> usize {
-        self.signals.len() - 1
+        self.wakeups.len() - 1
     }
 
     fn lap(&self) -> io::Result<()> {
         self.sets[0].read();
-        self.signals[1].send()?;
-        let Some(epoll) = &self.event_loop else { return self.signals[0].receive() };
+        self.wakeups[1].send()?;
+        let Some(epoll) = &self.event_loop else { return self.wakeups[0].receive() };
         let mut ready = [EpollEvent::empty()];
         loop {
             while epoll.wait(&mut ready, EpollTimeout::NONE) == Err(nix::errno::Errno::EINTR) {}
             let task = ready[0].data() as usize;
-            self.signals[task].receive()?;
+            self.wakeups[task].receive()?;
             if task == 0 {
                 return Ok(());
             }
             self.sets[task].read();
-            self.signals[(task + 1) % self.tasks()].send()?;
+            self.wakeups[(task + 1) % self.tasks()].send()?;
         }
     }
 
     fn solo_hand_off(&self) -> io::Result<()> {
         self.sets[0].read();
-        self.signals[self.tasks()].send()?;
-        self.signals[self.tasks()].receive()
+        self.wakeups[self.tasks()].send()?;
+        self.wakeups[self.tasks()].receive()
     }
 
-    pub fn slice(&self, phases: Phases) -> Result<Seen> {
-        let (mut seen, started) = (Seen::default(), Instant::now());
-        let tasks = self.tasks();
+    pub fn slice(&self, phases: Phases) -> Result<RingCounts> {
+        let (tasks, started) = (self.tasks(), Instant::now());
         repeat(phases.ramp, 1, tasks, || self.lap())?;
         let before = usage()?;
-        (seen.slice.echoes, seen.slice.window_ns) =
-            repeat(phases.window, phases.sweeps, tasks, || self.lap())?;
-        seen.slice.all_echoes = seen.slice.echoes;
-        seen.totals.server = usage()? - before;
-        seen.slice.server_cpu_ns = seen.totals.server.cpu_ns;
+        let (hand_offs, window_ns) = repeat(phases.window, phases.sweeps, tasks, || self.lap())?;
+        let usage = usage()? - before;
         self.solo_hand_off()?;
-        (seen.totals.solo_hand_offs, seen.totals.solo_ns) =
-            repeat(phases.window / 4, 1, 1, || self.solo_hand_off())?;
-        seen.totals.elapsed_ns = nanos(started.elapsed());
-        Ok(seen)
+        let (solo_hand_offs, solo_ns) = repeat(phases.window / 4, 1, 1, || self.solo_hand_off())?;
+        let elapsed_ns = nanos(started.elapsed());
+        Ok(RingCounts { hand_offs, window_ns, usage, solo_hand_offs, solo_ns, elapsed_ns })
     }
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        // A remote agent lives on, and may next be a server.
-        let _ = process::set_policy(libc::SCHED_OTHER);
         Tree::end();
     }
 }
@@ -159,7 +153,7 @@ fn repeat(
     Ok((steps as i64 * hand_offs_per_step as i64, nanos(started.elapsed())))
 }
 
-fn follow(own: &Signal, next: &Signal, set_bytes: u64) -> io::Result<()> {
+fn follow(own: &Wakeup, next: &Wakeup, set_bytes: u64) -> io::Result<()> {
     let set = WorkingSet::new(set_bytes);
     loop {
         own.receive()?;

@@ -1,13 +1,17 @@
 //! What `load` measured, as text and as JSON.
 
+use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::analysis::flags::Flag;
-use crate::load::{Job, SliceCounts};
-use crate::record::Histogram;
+use crate::analysis::series::steady_echoes;
+use crate::analysis::{Flag, Metric, Row};
+use crate::load::{Latencies, SliceCounts};
+use crate::measure::accounting::Account;
+use crate::record::{Contender, Entry, External, Kind, Launch, Measured, Part};
 use crate::report::wrapped;
 use crate::units;
+use crate::workload::Cell;
 
 /// A shorter gap in the generator's clock is the scheduler's usual work.
 const NOTABLE_FREEZE_S: f64 = 0.1;
@@ -25,7 +29,7 @@ pub struct Outcome {
     /// The time that `echoes` took: the window, and `overrun_s`.
     window_s: f64,
     overrun_s: f64,
-    echoes_per_s: f64,
+    echoes_per_s: Option<f64>,
     pub unanswered: i64,
     server_closes: i64,
     resent: i64,
@@ -37,54 +41,65 @@ pub struct Outcome {
     max_us: Option<f64>,
     send_lag_p50_us: Option<f64>,
     send_lag_p99_us: Option<f64>,
-    client_cpu_us_per_echo: f64,
+    client_cpu_us_per_echo: Option<f64>,
     frozen_s: f64,
     pub interrupted: bool,
-    pub flags: Vec<Flag>,
+    flags: Vec<Flag>,
 }
 
 impl Outcome {
     /// Leaves the public fields that the slice does not give for the caller to fill.
-    pub fn new(job: &Job, counts: &SliceCounts, echo: &Histogram, lag: &Histogram) -> Self {
-        let echoes = counts.echoes + counts.backlog_growth.min(0);
-        let window_s = (counts.window_ns + counts.overrun_ns) as f64 / 1e9;
-        let cpu_us = (counts.usage.cpu_ns - counts.spun_ns).max(0) as f64 / 1e3;
-        Self {
-            connections: job.connections,
-            active: job.active,
+    /// The figures are those that `run` would give a launch of this one slice.
+    pub fn new(cell: Cell, counts: SliceCounts, latencies: Latencies) -> Result<Self> {
+        let Account { slice, totals, .. } = Account::of_generators(&[counts]);
+        let measured = Measured {
+            slices: vec![slice],
+            totals,
+            latencies: latencies.into(),
+            ..Measured::default()
+        };
+        let entry =
+            Entry { contender: 0, outcome: crate::record::Outcome::Measured(Box::new(measured)) };
+        let launches = [Launch { entries: vec![entry], ..Launch::default() }];
+        let server = Contender { label: String::new(), kind: Kind::External(External::default()) };
+        let part = Part { contenders: vec![server], ..Part::default() };
+        let row = Row::all(&part, cell, &launches, None)?.remove(0);
+        let value = |metric: Metric| metric.value(&row);
+        Ok(Self {
+            connections: cell.workload.population(),
+            active: cell.traffic().map_or(0, |traffic| traffic.active),
             connect_s: 0.0,
-            echoes,
+            echoes: steady_echoes(slice),
             all_echoes: counts.all_echoes,
             requests: 0,
-            window_s,
+            window_s: (counts.window_ns + counts.overrun_ns) as f64 / 1e9,
             overrun_s: counts.overrun_ns as f64 / 1e9,
-            echoes_per_s: echoes as f64 / window_s,
+            echoes_per_s: value(Metric::Throughput),
             unanswered: counts.unanswered,
             server_closes: counts.server_closes,
             resent: counts.resent,
-            samples: echo.samples(),
-            p50_us: echo.quantile_us(0.5),
-            p90_us: echo.quantile_us(0.9),
-            p99_us: echo.quantile_us(0.99),
-            p999_us: echo.quantile_us(0.999),
-            max_us: echo.max_us(),
-            send_lag_p50_us: lag.quantile_us(0.5),
-            send_lag_p99_us: lag.quantile_us(0.99),
-            client_cpu_us_per_echo: cpu_us / counts.all_echoes as f64,
+            samples: row.latency.samples,
+            p50_us: value(Metric::P50),
+            p90_us: value(Metric::P90),
+            p99_us: value(Metric::P99),
+            p999_us: value(Metric::P999),
+            max_us: value(Metric::Max),
+            send_lag_p50_us: value(Metric::LagP50),
+            send_lag_p99_us: value(Metric::LagP99),
+            client_cpu_us_per_echo: value(Metric::ClientCpu),
             frozen_s: counts.frozen_ns as f64 / 1e9,
             interrupted: false,
-            flags: Vec::new(),
-        }
+            flags: row.flags(),
+        })
     }
 
     /// `one` and `many` name what was counted: echoes or requests.
     pub fn text(&self, one: &str, many: &str) -> String {
         let Self { connections, connect_s, active, echoes, window_s, unanswered, .. } = self;
-        let throughput = if self.echoes_per_s.is_finite() {
-            let rate = units::count(self.echoes_per_s);
+        let throughput = if let Some(rate) = self.echoes_per_s.map(units::count) {
             format!("{rate} {many}/s: {echoes} in {window_s:.3} s, {unanswered} unanswered")
         } else {
-            "unknown, as the window never opened".into()
+            "unknown, as no reply came in the window".into()
         };
         let latency = times(&[
             ("p50", self.p50_us),
@@ -94,7 +109,7 @@ impl Outcome {
             ("worst", self.max_us),
         ]);
         let lag = times(&[("p50", self.send_lag_p50_us), ("p99", self.send_lag_p99_us)]);
-        let cpu = Some(self.client_cpu_us_per_echo).filter(|us| us.is_finite());
+        let cpu = self.client_cpu_us_per_echo;
         let closes = (self.server_closes > 0).then(|| {
             format!("{} by the server, {} requests sent again", self.server_closes, self.resent)
         });

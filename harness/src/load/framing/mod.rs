@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use checker::{Checker, Progress, WrongReply};
 pub use exact::Exact;
-pub use http::{Http, HttpChecker, HttpOptions};
+pub use http::{Http, HttpChecker, HttpOptions, text_or_file};
 pub use stream::Stream;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{SockAddr, Socket, Type};
 
 /// `connect` searches ever longer as one pair of addresses uses up its ports.
-const PER_SOURCE: u64 = 8192;
+pub const CONNECTIONS_PER_SOURCE: u64 = 8192;
 const IP_LOCAL_PORT_RANGE: libc::c_int = 51;
 
 pub struct Dialer {
@@ -32,7 +32,7 @@ impl Dialer {
         if self.reset_on_close {
             socket.set_linger(Some(Duration::ZERO))?;
         }
-        match (connection / PER_SOURCE) as u32 {
+        match (connection / CONNECTIONS_PER_SOURCE) as u32 {
             0 => {}
             turn if address.is_ipv4() && address.ip().is_loopback() => {
                 let source = Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + turn);

@@ -3,6 +3,8 @@
 mod alarm;
 mod dial;
 
+pub use dial::CONNECTIONS_PER_SOURCE;
+
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::ops::Range;

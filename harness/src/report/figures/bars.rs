@@ -6,9 +6,9 @@ use super::scale::Scale;
 use super::sheet::{Mark, Panel};
 use super::style::Style;
 use super::{Drafter, reach};
+use crate::analysis::Row;
 use crate::analysis::stats::Estimate;
-use crate::report::metric::{Metric, Unit};
-use crate::report::row::Row;
+use crate::analysis::{Metric, Unit};
 
 /// One row of a dot panel: a value, or the words that stand in for it.
 pub struct Dot {
@@ -50,7 +50,7 @@ pub fn dot_panels(groups: Vec<(String, Vec<Dot>)>, title: &str, unit: Unit) -> V
 }
 
 fn absence(row: &Row) -> &'static str {
-    if row.measured().is_some() { "unknown" } else { row.verdict().0 }
+    if row.is_measured() { "unknown" } else { row.state.word() }
 }
 
 impl Drafter<'_> {

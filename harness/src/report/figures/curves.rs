@@ -5,12 +5,11 @@ use itertools::Itertools;
 use super::scale::Scale;
 use super::sheet::{Mark, Panel};
 use super::{Drafter, reach};
-use crate::analysis::flags::Flag;
-use crate::catalogue;
-use crate::record::{Axis, Kind};
-use crate::report::labels::{axis_title, tick};
-use crate::report::metric::{Metric, Unit};
-use crate::report::row::{QUANTILES, Row};
+use crate::analysis::Flag;
+use crate::analysis::{Metric, Unit};
+use crate::analysis::{QUANTILES, Row};
+use crate::record::Kind;
+use crate::workload::Axis;
 
 const MOST_PANELS: usize = 4;
 
@@ -31,16 +30,15 @@ impl Drafter<'_> {
         let y = Scale::fitting(title, metric.unit(), !is_count, &values);
         // One step past the last value is room enough to mark where the curves stop.
         let drawn = |(_, cells): (String, Vec<usize>)| {
-            let has_value =
-                |&cell: &usize| grid.cells[cell].iter().any(|row| row.measured().is_some());
+            let has_value = |&cell: &usize| grid.cells[cell].iter().any(|row| row.is_measured());
             let last = cells.iter().rposition(has_value).unwrap_or(0);
             cells.into_iter().take(last + 2)
         };
         let cells = grid.sweeps().into_iter().flat_map(drawn);
         let places = cells.map(|cell| grid.layout.place(cell)).sorted_by(f64::total_cmp);
         let x = Scale::through(
-            axis_title(axis),
-            places.dedup().map(|it| (it, tick(axis, it))).collect(),
+            axis.spec().title,
+            places.dedup().map(|it| (it, grid.layout.tick(it))).collect(),
         );
 
         let is_alone = self.legend(metric).len() == 1;
@@ -66,7 +64,7 @@ impl Drafter<'_> {
                             nudge,
                         };
                         marks.extend(estimate.interval.map(whisker));
-                    } else if row.measured().is_none() && !points.is_empty() {
+                    } else if !row.is_measured() && !points.is_empty() {
                         let points = std::mem::take(&mut points);
                         markers.push(Mark::Stop {
                             at: (x, points[points.len() - 1].1),
@@ -88,10 +86,7 @@ impl Drafter<'_> {
         if axis != Axis::Connections {
             return Vec::new();
         }
-        let is_limited = |kind: &Kind| {
-            let Kind::Backend { name, .. } = kind else { return false };
-            catalogue::find(name).is_some_and(|backend| backend.info().classically_limited)
-        };
+        let is_limited = |kind: &Kind| kind.backend().is_some_and(|it| it.classically_limited);
         let has_limited =
             self.grid.part.contenders.iter().any(|contender| is_limited(&contender.kind));
         let classic = Some(libc::FD_SETSIZE as f64)
@@ -145,9 +140,9 @@ impl Drafter<'_> {
     /// A panel for each contender, since their quiet stretches would hide each other.
     pub fn timelines(&self, cell: usize) -> Vec<Panel> {
         let curve = |row: &Row| {
-            let measured = row.measured()?;
+            let measured = row.series.each().next()?;
             let steps = &measured.latencies.timeline_ns;
-            let step_us = measured.slices().next()?.window_ns as f64 / 1e3 / steps.len() as f64;
+            let step_us = measured.slices.last()?.window_ns as f64 / 1e3 / steps.len() as f64;
             let sampled = steps.iter().zip(0..).filter(|(worst_ns, _)| **worst_ns > 0);
             let points =
                 sampled.map(|(&worst_ns, step)| (f64::from(step) * step_us, worst_ns as f64 / 1e3));

@@ -12,12 +12,13 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use resvg::{tiny_skia, usvg};
 
-use super::metric::Metric;
-use super::row::{Grid, Row};
 use super::table::first_gaps;
-use crate::analysis::flags::Flag;
+use crate::analysis::Flag;
+use crate::analysis::Metric;
 use crate::analysis::stats::Estimate;
-use crate::record::{Axis, Figure};
+use crate::analysis::{Grid, Row};
+use crate::record::Figure;
+use crate::workload::Axis;
 use sheet::{Mark, Panel, Sheet};
 use style::{Style, Styles};
 
@@ -66,6 +67,9 @@ impl Drafter<'_> {
                 format!("The price of a switch in a real server, against {baseline}"),
                 "CPU per extra switch",
             ),
+            Figure::Knee => {
+                (Knee, "Highest rate under the p99 target".into(), "Requests per second")
+            }
             Figure::P50 => (P50, "Median latency".into(), "p50 latency"),
             Figure::P99 => (P99, "99th percentile of latency".into(), "p99 latency"),
             Figure::SlowTime => {
@@ -84,7 +88,7 @@ impl Drafter<'_> {
             }
             Figure::Syscalls => {
                 let layers = [WaitCalls, RecvCalls, SendCalls, ControlCalls, OpenCloseCalls];
-                let is_unseen = |row: &Row| row.measured().is_some() && Syscalls.of(row).is_none();
+                let is_unseen = |row: &Row| row.is_measured() && Syscalls.of(row).is_none();
                 let note = match self.grid.rows().any(is_unseen) {
                     true => {
                         "Unknown: it makes calls that cannot be seen, in a library or to start a thread."
@@ -172,9 +176,7 @@ impl Drafter<'_> {
             ),
             _ => true,
         };
-        for flag in
-            shown().flat_map(|row| row.flags.iter().copied()).sorted().dedup().filter(bears_on)
-        {
+        for flag in shown().flat_map(|row| row.flags()).sorted().dedup().filter(bears_on) {
             let count = shown().filter(|row| row.has(flag)).count();
             let meaning = flag.advice().split_inclusive(". ").next().unwrap_or_default();
             notes.push(format!("Flagged {flag}: {count} of {} points. {meaning}", shown().count()));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::report::metric::Unit;
+use crate::analysis::Unit;
 
 #[derive(Clone)]
 pub struct Scale {

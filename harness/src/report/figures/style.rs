@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::f64::consts::TAU;
 
-use muxbench_backends::REGISTRY;
-
 use crate::record::Part;
 
 /// From the palettes of Okabe and Ito and of Paul Tol. Twelve hues cannot all be told apart by
@@ -66,8 +64,12 @@ pub struct Styles(HashMap<String, Style>);
 
 impl Styles {
     pub fn of(parts: &[Part]) -> Self {
-        let backends = REGISTRY.iter().enumerate().map(|(index, backend)| {
-            (backend.info().name.to_owned(), Style { index: index % COLOURS.len(), filled: false })
+        let backends = parts.iter().flat_map(|part| &part.contenders).filter_map(|contender| {
+            let backend = contender.kind.backend().filter(|it| it.name == contender.label)?;
+            Some((
+                backend.name.clone(),
+                Style { index: backend.position? % COLOURS.len(), filled: false },
+            ))
         });
         let mut styles: HashMap<_, _> = backends.collect();
         for part in parts {

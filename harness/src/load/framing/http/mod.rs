@@ -6,6 +6,6 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-pub use options::HttpOptions;
+pub use options::{HttpOptions, text_or_file};
 pub use reply::HttpChecker;
 pub use request::Http;

@@ -43,6 +43,19 @@ impl HttpOptions {
         *self == Self::default()
     }
 
+    /// These options, with the gaps filled from `fallback`.
+    pub fn or(&self, fallback: &Self) -> Self {
+        let (own, other) = (self.clone(), fallback.clone());
+        Self {
+            method: own.method.or(other.method),
+            path: own.path.or(other.path),
+            headers: if own.headers.is_empty() { other.headers } else { own.headers },
+            body: own.body.or(other.body),
+            expect_status: own.expect_status.or(other.expect_status),
+            expect_body: own.expect_body.or(other.expect_body),
+        }
+    }
+
     /// Checks the options and reads their files, whose paths start from `folder`.
     pub fn to_http(&self, folder: &Path) -> Result<Http> {
         let usual = if self.body.is_some() { "POST" } else { "GET" };

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 /// Made from `HttpOptions`, which checks each part.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Http {
-    pub(super) method: String,
-    pub(super) path: String,
+    pub method: String,
+    pub path: String,
     pub(super) headers: Vec<(String, String)>,
     pub(super) body: Option<Vec<u8>>,
     /// Without one, any from 200 to 299.

@@ -14,7 +14,7 @@ use muxbench_backends::{BASELINE, Count, Options, REGISTRY, Server, SlowRequests
 
 use crate::host::network::{Link, SERVER_ADDRESS};
 use crate::load::{Generator, Job, Pace, Phases, SliceCounts};
-use crate::record::Arrivals;
+use crate::workload::Arrivals;
 use support::*;
 
 fn baseline() -> Server {

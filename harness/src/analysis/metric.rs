@@ -3,57 +3,16 @@
 use statrs::statistics::{Data, Median};
 use strum::VariantArray;
 
-use super::row::{QUANTILES, Row};
-use crate::analysis::stats::{Estimate, geometric_mean, mean};
-use crate::analysis::{Reading, cpu_us_per_echo, echoes_per_s, pairs, per_launch, ratios};
-use crate::record::{Kind, Launch, Memory, Slice, Transport};
-use crate::units;
+use super::flags::Flag;
+use super::row::Row;
+use super::series::{Reading, cpu_us_per_echo, echoes_per_s, knee_per_s};
+use super::stats::{Estimate, geometric_mean, mean};
+use super::unit::Unit;
+use crate::record::{Measured, Memory};
+use crate::workload::{Route, Transport, Workload};
 
 /// With more in flight on a connection, servers also differ in how they copy.
 const SMALL_ECHO_BYTES: u64 = 4096;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Unit {
-    Plain,
-    Count,
-    Micros,
-    Bytes,
-    Ratio,
-}
-
-impl Unit {
-    pub fn show(self, value: f64) -> String {
-        match self {
-            Self::Plain if value.abs() < 0.1 => units::number((value * 1e3).round() / 1e3),
-            Self::Plain => units::number(value),
-            Self::Count => units::count(value),
-            Self::Micros => units::micros(value),
-            Self::Bytes => units::bytes(value),
-            Self::Ratio => units::number(value) + "×",
-        }
-    }
-
-    /// `1.08× (1.05–1.11)`, with a digit more where the interval would hide in the rounding.
-    pub fn show_estimate(self, estimate: Estimate) -> String {
-        let Some((low, high)) = estimate.interval else { return self.show(estimate.value) };
-        if self != Self::Ratio {
-            return format!(
-                "{} ({} to {})",
-                self.show(estimate.value),
-                self.show(low),
-                self.show(high)
-            );
-        }
-        let is_fine = (0.1..2.0).contains(&estimate.value)
-            && (high - low < 0.02 || (low - 1.0).abs().min((high - 1.0).abs()) < 0.005);
-        let digits = |value: f64| match value {
-            _ if is_fine => format!("{value:.3}"),
-            0.5..1.0 => format!("{value:.2}"),
-            _ => units::fixed(value),
-        };
-        format!("{}× ({}–{})", digits(estimate.value), digits(low), digits(high))
-    }
-}
 
 macro_rules! metrics {
     ($($name:ident $column:literal $unit:ident $title:literal,)*) => {
@@ -115,46 +74,83 @@ metrics! {
     SwitchCost "switch_cost_us" Micros "Beyond the calls",
     ConnectTime "connect_s" Plain "Seconds to connect",
     Launches "launches" Count "Launches",
+    ServerBusy "server_busy_share" Plain "Server busy",
+    GeneratorBusy "generator_busy_share" Plain "Generator busy",
+    P50Ratio "p50_ratio" Ratio "p50 ratio",
+    P99Ratio "p99_ratio" Ratio "p99 ratio",
+    Knee "knee_per_s" Count "Highest rate under the target",
+    KneeRatio "knee_ratio" Ratio "Its ratio",
+    Retransmissions "retransmissions" Count "Retransmissions",
+    RoundTrip "core_round_trip_us" Micros "Round trip between cores",
 }
 
 impl Metric {
     /// Whether `summary.csv` gives its interval too.
     pub fn has_interval_columns(self) -> bool {
+        self.shows_interval()
+            || matches!(self, Self::Throughput | Self::Cpu | Self::P50 | Self::P99)
+    }
+
+    /// Whether its interval is the point of it, so that tables give that too.
+    fn shows_interval(self) -> bool {
+        self.unit() == Unit::Ratio
+            || matches!(self, Self::SwitchPrice | Self::SwitchCost | Self::Knee)
+    }
+
+    /// Whether it rests on timing the server's processes.
+    fn needs_own_processes(self) -> bool {
+        use Metric::*;
         matches!(
             self,
-            Self::ThroughputRatio | Self::CpuRatio | Self::SwitchPrice | Self::SwitchCost
+            Cpu | CpuRatio
+                | Voluntary
+                | Involuntary
+                | Switches
+                | UserMemory
+                | OutsideCpu
+                | KernelShare
+                | ServerBusy
         )
     }
 
     /// Nothing where it is unknown or does not apply.
     pub fn of(self, row: &Row) -> Option<Estimate> {
-        let measured = row.measured()?;
-        let (totals, shape, traffic) = (row.totals, measured.shape, row.cell.traffic());
+        if !row.is_measured() || self.needs_own_processes() && row.has(Flag::CpuUnknown) {
+            return None;
+        }
+        let (series, totals, shape) = (row.series, row.totals, row.shape());
+        let (traffic, is_ring) =
+            (row.cell.traffic(), matches!(row.cell.workload, Workload::Ring(_)));
         let point = |value: f64| value.is_finite().then_some(Estimate::point(value));
         let per_echo = |count: i64| point(count as f64 / row.sum.all_echoes as f64);
         let switches = |count| per_echo(count).filter(|_| shape.counts_switches && count >= 0);
         let calls = |count| per_echo(count).filter(|_| shape.counts_syscalls);
-        let quantile = |wanted| {
-            point(row.latency.quantiles_us[QUANTILES.iter().position(|&it| it == wanted)?]?)
+        let quantile = |wanted| point(row.latency.quantile_us(wanted)?);
+        let unless_baseline = |own: Self, ratio: Option<Estimate>| match row.is_baseline {
+            true => own.of(row).and(point(1.0)),
+            false => ratio,
         };
         let ratio = |reading: Reading| match row.is_baseline {
             true => point(1.0),
-            false => geometric_mean(&ratios(measured, row.baseline?, reading)),
+            false => series.ratio(row.baseline?, reading),
         };
+        let levelled = |reading| geometric_mean(&series.levelled(reading, row.usual));
+        let busy = |cpu_ns, cores| traffic.and(point(row.busy_share(cpu_ns, cores).min(1.0)));
         let median = |each: Vec<f64>| point(Data::new(each).median());
         let memory = |bytes: fn(Memory) -> i64| {
-            let each = measured.launches.iter().filter_map(|launch| launch.memory);
+            let each = series.each().filter_map(|launch| launch.memory);
             let connections = traffic?.connections as f64;
             median(each.map(|memory| bytes(memory) as f64 / connections).collect())
         };
         match self {
             // A low rate may leave a launch without a single echo.
-            Self::Throughput if row.cell.rate_per_s().is_some() => {
-                mean(&per_launch(measured, echoes_per_s))
+            Self::Throughput if row.cell.workload.schedule().is_some() => {
+                mean(&series.readings(echoes_per_s))
             }
-            Self::Throughput => geometric_mean(&per_launch(measured, echoes_per_s)),
+            Self::Throughput => levelled(echoes_per_s),
             Self::ThroughputRatio => ratio(echoes_per_s),
-            Self::Cpu => geometric_mean(&per_launch(measured, cpu_us_per_echo)),
+            Self::Cpu => levelled(cpu_us_per_echo),
+            Self::CpuRatio if row.baseline?.each().any(|it| it.shape.serves_elsewhere) => None,
             Self::CpuRatio => ratio(cpu_us_per_echo),
             Self::ClientCpu => per_echo(totals.client_cpu_ns / 1000).filter(|it| it.value > 0.0),
             Self::Voluntary => switches(totals.server.voluntary_switches),
@@ -173,9 +169,9 @@ impl Metric {
             Self::EmptyAccepts => {
                 calls(totals.calls.empty_accepts).filter(|_| totals.calls.accept > 0)
             }
-            Self::P50 => quantile(0.5),
+            Self::P50 => row.latency.p50_us,
             Self::P90 => quantile(0.9),
-            Self::P99 => quantile(0.99),
+            Self::P99 => row.latency.p99_us,
             Self::P999 => quantile(0.999),
             Self::Max => point(row.latency.max_us?),
             Self::LagP50 => point(row.latency.lag_p50_us?),
@@ -191,10 +187,13 @@ impl Metric {
             Self::KernelMemory => memory(|memory| memory.kernel_bytes),
             Self::Segments if traffic?.transport == Transport::Unix => None,
             Self::Segments => per_echo(totals.tcp_segments),
+            Self::OutsideCpu if shape.accounts_by_core => {
+                traffic.and(per_echo(totals.outside_ns / 1000))
+            }
             Self::OutsideCpu | Self::KernelShare if row.cell.is_periodic() => None,
             Self::OutsideCpu => {
                 // The host's counters move in 10 ms steps, too coarse for many short slices.
-                let rounding_ns = 1e7 * (measured.slices().count() as f64).sqrt();
+                let rounding_ns = 1e7 * (series.slice_count() as f64).sqrt();
                 let is_resolved = rounding_ns < 0.04 * totals.elapsed_ns as f64;
                 traffic.filter(|_| is_resolved).and(per_echo(totals.outside_ns.max(0) / 1000))
             }
@@ -204,20 +203,36 @@ impl Metric {
                 point(1.0 - totals.server.user_ns.max(0) as f64 / totals.server.cpu_ns as f64)
             }
             Self::HandOff => {
-                row.cell.ring().and(mean(&per_launch(measured, |sum| 1e6 / echoes_per_s(sum))))
+                mean(&series.readings(|sum| 1e6 / echoes_per_s(sum))).filter(|_| is_ring)
             }
             Self::SwitchCost => {
-                let beyond_calls = |launch: &Launch| {
+                let beyond_calls = |launch: &Measured| {
                     let solo_ns =
                         launch.totals.solo_ns as f64 / launch.totals.solo_hand_offs as f64;
-                    1e6 / echoes_per_s(launch.slices.iter().copied().sum()) - solo_ns / 1e3
+                    1e6 / echoes_per_s(launch.sum()) - solo_ns / 1e3
                 };
-                mean(&measured.launches.iter().map(beyond_calls).collect::<Vec<_>>())
+                mean(&series.each().map(beyond_calls).collect::<Vec<_>>())
             }
-            Self::ConnectTime => traffic.and(median(
-                measured.launches.iter().map(|it| it.connect_ns as f64 / 1e9).collect(),
-            )),
-            Self::Launches => point(measured.launches.len() as f64),
+            Self::ConnectTime => {
+                traffic.and(median(series.each().map(|it| it.connect_ns as f64 / 1e9).collect()))
+            }
+            Self::Launches => point(series.each().count() as f64),
+            Self::ServerBusy => busy(row.sum.server_cpu_ns, shape.server_cores),
+            Self::GeneratorBusy => busy(totals.client_cpu_ns, shape.generator_cores),
+            Self::P50Ratio => unless_baseline(Self::P50, row.latency.p50_ratio),
+            Self::P99Ratio => unless_baseline(Self::P99, row.latency.p99_ratio),
+            Self::Knee => mean(&series.each().filter_map(knee_per_s).collect::<Vec<_>>()),
+            Self::KneeRatio => {
+                let ratio = |(own, baseline)| Some(knee_per_s(own)? / knee_per_s(baseline)?);
+                let ratios: Vec<_> = series.beside(row.baseline?).filter_map(ratio).collect();
+                unless_baseline(Self::Knee, geometric_mean(&ratios))
+            }
+            Self::Retransmissions if row.cell.route != Route::Wire => None,
+            Self::Retransmissions => point(totals.retransmissions as f64),
+            Self::RoundTrip => {
+                let each = series.launches.iter().filter_map(|launch| launch.round_trip_ns);
+                median(each.map(|ns| ns as f64 / 1e3).collect())
+            }
         }
     }
 
@@ -229,7 +244,7 @@ impl Metric {
     pub fn show(self, row: &Row) -> String {
         match self.of(row) {
             Some(_) if row.is_baseline && self.unit() == Unit::Ratio => "baseline".into(),
-            Some(estimate) if self.has_interval_columns() => self.unit().show_estimate(estimate),
+            Some(estimate) if self.shows_interval() => self.unit().show_estimate(estimate),
             Some(estimate) => self.unit().show(estimate.value),
             None => String::new(),
         }
@@ -239,15 +254,16 @@ impl Metric {
 /// Extra CPU over extra switches, where switching is all that sets a server apart: a thread per
 /// connection under small, plain echoes, against a baseline that switches much less.
 fn switch_price(row: &Row) -> Option<Estimate> {
-    let threaded = matches!(row.contender.kind, Kind::Backend { thread_per_connection: true, .. });
-    let small = row.cell.traffic().filter(|it| it.size_bytes * it.depth <= SMALL_ECHO_BYTES);
-    small.filter(|traffic| threaded && !traffic.churn && traffic.slow.is_none())?;
-    let price = |(own, baseline): (&Launch, &Launch)| {
-        let sum = |launch: &Launch| launch.slices.iter().copied().sum::<Slice>();
-        let switches = |it: &Launch| it.totals.server.switches() as f64 / sum(it).all_echoes as f64;
+    let traffic = row.cell.traffic().filter(|it| it.size_bytes * it.depth <= SMALL_ECHO_BYTES)?;
+    if !row.contender.kind.is_threaded() || traffic.churn || row.cell.workload.slow().is_some() {
+        return None;
+    }
+    let price = |(own, baseline): (&Measured, &Measured)| {
+        let switches =
+            |it: &Measured| it.totals.server.switches() as f64 / it.sum().all_echoes as f64;
         let extra = switches(own) - switches(baseline);
         (extra >= 0.25)
-            .then(|| (cpu_us_per_echo(sum(own)) - cpu_us_per_echo(sum(baseline))) / extra)
+            .then(|| (cpu_us_per_echo(own.sum()) - cpu_us_per_echo(baseline.sum())) / extra)
     };
-    mean(&pairs(row.measured()?, row.baseline?).map(price).collect::<Option<Vec<_>>>()?)
+    mean(&row.series.beside(row.baseline?).map(price).collect::<Option<Vec<_>>>()?)
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 const SUPPORT: f64 = 10.0;
 
 /// It grows to fit, so no sample is clamped or lost.
+#[derive(Clone)]
 pub struct Histogram(hdrhistogram::Histogram<u64>);
 
 impl Default for Histogram {
@@ -38,6 +39,12 @@ impl Histogram {
     pub fn quantile_us(&self, quantile: f64) -> Option<f64> {
         let beyond = self.samples() as f64 * (1.0 - quantile);
         (beyond + 1e-6 >= SUPPORT).then(|| self.0.value_at_quantile(quantile) as f64 / 1e3)
+    }
+
+    /// What is left when some of its samples are taken out.
+    pub fn without(&self, part: &Self) -> Option<Self> {
+        let mut rest = self.clone();
+        rest.0.subtract(&part.0).ok().map(|()| rest)
     }
 
     pub fn mean_us(&self) -> Option<f64> {
@@ -78,7 +85,7 @@ impl Packed {
             self.clone_from(other);
         } else if !other.0.is_empty() {
             let mut sum = self.unpack()?;
-            sum.0.add(&other.unpack()?.0)?;
+            sum.add(&other.unpack()?);
             *self = sum.pack();
         }
         Ok(())

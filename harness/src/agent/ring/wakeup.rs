@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
-pub enum Signal {
+pub enum Wakeup {
     Pipe(PipeReader, PipeWriter),
     Futex { word: &'static AtomicU32, flags: libc::c_int },
     Eventfd(EventFd),
 }
 
-impl Signal {
+impl Wakeup {
     pub fn pipes(count: usize) -> io::Result<Vec<Self>> {
         (0..count).map(|_| io::pipe().map(|(reader, writer)| Self::Pipe(reader, writer))).collect()
     }
