@@ -59,6 +59,24 @@ pub fn counted(value: f64, noun: &str) -> String {
     format!("{} {noun}{}", exact_count(value), if value == 1.0 { "" } else { "s" })
 }
 
+/// Rounded to two significant digits.
+pub fn two_digits(value: f64) -> f64 {
+    format!("{value:.1e}").parse().unwrap_or(value)
+}
+
+/// `12,500`, for a sentence.
+pub fn in_full(value: f64) -> String {
+    match value.round() as u64 {
+        whole @ 1000.. => format!("{},{:03}", in_full((whole / 1000) as f64), whole % 1000),
+        _ => number(value),
+    }
+}
+
+/// `1 connection`, `5,000 connections`.
+pub fn number_of(value: f64, noun: &str) -> String {
+    format!("{} {noun}{}", in_full(value), if value == 1.0 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -69,6 +87,12 @@ mod tests {
             [count(999.7), count(10_000.0), micros(999.9), micros(0.25), bytes(1536.0)],
             ["1k", "10k", "1 ms", "250 ns", "1.5 KiB"]
         );
+    }
+
+    #[test]
+    fn a_sentence_gets_whole_numbers_in_groups() {
+        let numbers = [0.5, 999.0, 5000.0, 1_002_030.0, two_digits(19_960.0)];
+        assert_eq!(numbers.map(in_full), ["0.5", "999", "5,000", "1,002,030", "20,000"]);
     }
 
     #[test]

@@ -29,6 +29,10 @@ impl<'a> Layout<'a> {
         Self { cells, varied, across }
     }
 
+    pub fn varies(&self, axis: Axis) -> bool {
+        self.varied.contains(&axis)
+    }
+
     /// What tells this cell from the part's others.
     pub fn label(&self, cell: usize) -> String {
         match self.varied.as_slice() {

@@ -25,4 +25,4 @@ pub use metric::Metric;
 pub use row::Row;
 pub use series::{Series, State};
 pub use unit::Unit;
-pub use verdict::{Aspect, MARGIN, NoVerdict};
+pub use verdict::{Aspect, MARGIN, NoVerdict, Verdict};

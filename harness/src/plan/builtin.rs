@@ -14,6 +14,7 @@ macro_rules! embedded {
 /// Each one's name and text.
 pub const ALL: &[(&str, &str)] = embedded![
     "quick",
+    "write-up",
     "full",
     "noise",
     "idle",

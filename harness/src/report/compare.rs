@@ -7,11 +7,13 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::document::{Picture, facts, host_role, plain};
+use super::document::Picture;
 use super::figures::PANELS_PER_SHEET;
 use super::figures::bars::{Dot, dot_panels};
 use super::figures::sheet::Sheet;
 use super::figures::style::Styles;
+use super::host::{facts, host_role};
+use super::render::plain;
 use super::table::{Table, wrapped};
 use crate::analysis::Flag;
 use crate::analysis::series::{Reading, cpu_us_per_echo, echoes_per_s};

@@ -3,13 +3,22 @@
 //! It depends on the record alone, so it comes out the same on any machine, and it runs nothing.
 
 pub mod compare;
+mod conditions;
 mod document;
 mod figures;
-mod findings;
+mod gaps;
+mod host;
+mod prose;
+mod render;
+mod selection;
+mod standing;
 pub mod summary;
 mod table;
+mod tables;
+mod terminal;
 #[cfg(test)]
 mod tests;
+mod views;
 
 use std::path::Path;
 
@@ -17,10 +26,11 @@ use anyhow::Result;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-pub use document::facts;
+pub use host::facts;
+pub use selection::Selection;
 pub use table::{Table, wrapped};
 
-use crate::analysis::{Grid, Row};
+use crate::analysis::Grid;
 use crate::output::{self, Derived};
 use crate::record::Record;
 use document::{Document, Picture};
@@ -38,7 +48,7 @@ pub fn write(record: &Record, grids: &[Grid], folder: &Path) -> Result<String> {
         Derived::new("report.html", document.to_html()?),
     ]);
     output::write(folder, &files)?;
-    Ok(for_terminal(&document, grids))
+    Ok(terminal::text(&document))
 }
 
 fn draw(record: &Record, grids: &[Grid]) -> Result<Vec<Vec<Picture>>> {
@@ -72,27 +82,4 @@ fn picture_files(prefix: &str, picture: &Picture) -> Result<[Derived; 2]> {
         Derived::new(format!("{prefix}{}.svg", picture.file), &*picture.svg),
         Derived::new(format!("{prefix}{}.png", picture.file), figures::to_png(&picture.svg)?),
     ])
-}
-
-fn for_terminal(document: &Document, grids: &[Grid]) -> String {
-    let mut blocks = Vec::new();
-    for (section, grid) in
-        document.sections.iter().zip(grids).filter(|it| it.1.rows().next().is_some())
-    {
-        let heading = wrapped(&format!("{}: {}", section.title, section.common), "");
-        let table = Table::of_part(grid, true).for_terminal_in_groups();
-        let gaps = section.gaps.iter().map(|gap| wrapped(gap, " "));
-        blocks.push([heading, table].into_iter().chain(gaps).join("\n"));
-    }
-    let flags = grids.iter().flat_map(Grid::rows).flat_map(Row::flags).sorted().dedup();
-    let flags =
-        flags.map(|it| wrapped(&format!("{it}: {}", it.advice()), &(table::footnote(it) + " ")));
-    let headlines = document.sections.iter().filter_map(|section| {
-        Some(wrapped(&format!("{}. {}", section.title, section.findings.first()?), "- "))
-    });
-    for (heading, lines) in [("Flags", flags.collect_vec()), ("Findings", headlines.collect())] {
-        blocks.extend((!lines.is_empty()).then(|| format!("{heading}\n{}", lines.join("\n"))));
-    }
-    blocks.extend(document.warnings.iter().map(|warning| wrapped(warning, "")));
-    blocks.join("\n\n")
 }

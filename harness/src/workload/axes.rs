@@ -9,9 +9,9 @@ use std::time::Duration;
 use muxbench_backends::Work;
 
 use super::choices::{Arrivals, Network, Placement, Transport};
-use super::quantity::{Senders, WorkTime};
+use super::quantity::{Senders, TimeOrZero};
 use super::table::{Scope, Spec, axes};
-use crate::plan::values::{Active, Connections, Rate, Size, Time, Whole, Word, Workers};
+use crate::plan::values::{Active, Connections, Rate, Size, Whole, Word, Workers};
 
 axes! {
     Connections connections: Connections => u64 = Spec {
@@ -72,7 +72,7 @@ axes! {
         omits_default: true,
         ..Spec::of(Scope::Client, "churn")
     };
-    Work work: WorkTime => Duration = Spec {
+    Work work: TimeOrZero<1> => Duration = Spec {
         help: "CPU work for each request in the built-in backends, such as 0,20us",
         default: Some("0"),
         title: "Work per request",
@@ -94,10 +94,13 @@ axes! {
         phrase: |value, _| value.counted("generator"),
         ..Spec::of(Scope::Server, "generators")
     };
-    SlowCost slow_cost: Time => Duration = Spec {
-        help: "Add a client whose requests each cost this much, such as 10ms,500ms",
+    SlowCost slow_cost: TimeOrZero<86_400> => Duration = Spec {
+        help: "Add a client whose requests each cost this much, such as 0,10ms,500ms",
         title: "Cost of the slow request",
-        phrase: |value, _| format!("{value} slow request"),
+        phrase: |value, point| match point.slow_cost {
+            Some(Duration::ZERO) => "no slow request".into(),
+            _ => format!("{value} slow request"),
+        },
         ..Spec::of(Scope::FixedRate, "slow_cost_us")
     };
     SlowWork slow_work: Word<Work> => Work = Spec {

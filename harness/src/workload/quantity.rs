@@ -110,15 +110,14 @@ plain_input! {
     [const A: u64] Size<A> => u64, |it| it.0, |it| Quantity::Bytes(it as f64);
     [T: Copy + Display] Word<T> => T, |it| it.0, |it| Quantity::Word(it.to_string());
     [] Rate => f64, |it| it.0, Quantity::Count;
-    [] Time => Duration, |it| it.0, micros;
-    [] WorkTime => Duration, |it| it.0, micros;
+    [const A: u64] TimeOrZero<A> => Duration, |it| it.0, micros;
 }
 
-/// A time that may be a bare `0`, up to a second.
+/// A time that may be a bare `0`, up to a number of seconds.
 #[derive(Clone, Copy, Debug)]
-pub struct WorkTime(Duration);
+pub struct TimeOrZero<const MOST_S: u64>(Duration);
 
-impl std::str::FromStr for WorkTime {
+impl<const MOST_S: u64> std::str::FromStr for TimeOrZero<MOST_S> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -126,8 +125,8 @@ impl std::str::FromStr for WorkTime {
             return Ok(Self(Duration::ZERO));
         }
         let Time(time) = text.parse()?;
-        let fits = time <= Duration::from_secs(1);
-        fits.then_some(Self(time)).ok_or(format!("`{text}` is over the limit of 1s"))
+        let fits = time <= Duration::from_secs(MOST_S);
+        fits.then_some(Self(time)).ok_or(format!("`{text}` is over the limit of {MOST_S}s"))
     }
 }
 

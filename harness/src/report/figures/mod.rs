@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use resvg::{tiny_skia, usvg};
 
-use super::table::first_gaps;
+use super::gaps::first_gaps;
 use crate::analysis::Flag;
 use crate::analysis::Metric;
 use crate::analysis::stats::Estimate;
