@@ -74,7 +74,7 @@ pub fn warm_up(cell: &Cell) -> Phases {
     match cell.workload.schedule() {
         // No window, so no slow request.
         Some(_) => Phases { ramp: 2 * OPEN_RAMP, ..Phases::default() },
-        None => Phases { window: CLOSED_RAMP / 2, sweeps: 1, ..Phases::default() },
+        None => Phases { window: CLOSED_RAMP, ..Phases::default() },
     }
 }
 
