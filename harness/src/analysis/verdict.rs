@@ -26,6 +26,8 @@ words! {
         /// It is the baseline, or it or the baseline lacks the figure.
         NoRatio,
         OtherProtocol,
+        /// Others took over a tenth of the cores in its slices or the baseline's.
+        Disturbed,
         ClientBound,
         /// Neither server was kept busy, so throughput shows the round trip and not capacity.
         Unsaturated,
@@ -88,6 +90,9 @@ impl Row<'_> {
         let verdict = Verdict::of(aspect.cost(self).ok_or(NoVerdict::NoRatio)?, margin);
         if self.contender.kind.conversation() != baseline.contender.kind.conversation() {
             return Err(NoVerdict::OtherProtocol);
+        }
+        if self.has(Flag::Disturbed) || baseline.has(Flag::Disturbed) {
+            return Err(NoVerdict::Disturbed);
         }
         let is_held_back = |row: &Row| {
             row.has(Flag::ClientBound)

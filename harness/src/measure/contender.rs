@@ -42,6 +42,8 @@ pub struct LiveContender<'a> {
     pub last_snapshot: Snapshot,
     /// How many more disturbed slices may be taken again.
     pub retakes_left: u32,
+    /// How much longer it may wait for other programs to finish.
+    pub waiting_left: Duration,
     pub measured: Measured,
     server_pids: Vec<i32>,
     listening: Vec<Listening>,
@@ -70,7 +72,8 @@ impl<'a> LiveContender<'a> {
             servers: Vec::new(),
             generators: Vec::new(),
             last_snapshot: Snapshot::default(),
-            retakes_left: 2,
+            retakes_left: 3,
+            waiting_left: Duration::from_millis(500),
             measured: Measured { version, shape, ..Measured::default() },
             server_pids: Vec::new(),
             listening: Vec::new(),

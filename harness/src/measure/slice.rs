@@ -19,7 +19,7 @@ use crate::workload::Workload;
 /// Longer than the harness waits for a core, even among thousands of threads.
 const FREEZE: Duration = Duration::from_millis(200);
 /// For a slice that must not be kept as it is.
-const MOST_ATTEMPTS: u32 = 4;
+const MOST_ATTEMPTS: u32 = 6;
 /// A backend that is still at work this long after its last reply never sleeps.
 const BACKEND_QUIET_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -70,8 +70,8 @@ impl LiveContender<'_> {
         phases: Phases,
         pace: Pace,
     ) -> Result<Account> {
-        // One more for each round, so that a noisy host at most doubles the time.
-        self.retakes_left += 1;
+        // Two more for each round, so that a host that is never quiet at most triples the time.
+        self.retakes_left += 2;
         let (mut retaken_ns, mut attempts) = (0, 1..);
         loop {
             let (mut account, flaw) = self.slice(stage, phases, pace)?;
@@ -93,8 +93,21 @@ impl LiveContender<'_> {
             }
             retaken_ns += account.totals.elapsed_ns;
             self.discard_last_slice()?;
-            if flaw.is_some() {
-                self.watch(stage)?;
+            self.await_calm(stage)?;
+        }
+    }
+
+    /// Other programs work in bursts, and waiting one out is cheaper than another spoilt slice.
+    fn await_calm(&mut self, stage: &mut Stage) -> Result<()> {
+        loop {
+            let started = Instant::now();
+            interrupt::sleep(Duration::from_millis(1))?;
+            let (used, _) = self.watch(stage)?;
+            let waited = started.elapsed();
+            self.waiting_left = self.waiting_left.saturating_sub(waited);
+            let others_ns = used.others_ns + used.others_beside_generators_ns;
+            if others_ns * 20 < nanos(waited) || self.waiting_left.is_zero() {
+                return Ok(());
             }
         }
     }
