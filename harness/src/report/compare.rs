@@ -7,11 +7,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::document::Picture;
-use super::figures::PANELS_PER_SHEET;
-use super::figures::bars::{Dot, dot_panels};
-use super::figures::sheet::Sheet;
-use super::figures::style::Styles;
+use super::figures::{self, Caption, Colours, MOST_PANELS, Panel, Picture, Value};
 use super::host::{facts, host_role};
 use super::render::plain;
 use super::table::{Table, wrapped};
@@ -173,29 +169,30 @@ fn differences(records: [&Record; 2], grids: [&[Grid]; 2], pairs: &[Pair]) -> Ta
     Table::of_text(&["What differs", "A", "B"], rows)
 }
 
-fn draw(pairs: &[Pair], styles: &Styles) -> Result<Vec<Picture>> {
-    let dot = |pair: &Pair| {
-        let label = pair.rows[0].label();
-        Some(Dot {
-            label: label.into(),
-            style: styles.get(label),
-            estimate: Ok(pair.change(cpu_us_per_echo)?),
-        })
+fn draw(pairs: &[Pair], first: &Record) -> Vec<Picture> {
+    let colours = Colours::of(&first.manifest.parts);
+    let value = |pair: &Pair| {
+        let (name, change) = (pair.rows[0].label(), pair.change(cpu_us_per_echo)?);
+        let colour = colours.get(name);
+        Some(Value { name: name.into(), colour, estimate: Ok(change), remark: String::new() })
     };
-    let groups = pairs.chunk_by(|a, b| a.place == b.place);
-    let groups = groups.map(|it| (it[0].place.clone(), it.iter().filter_map(dot).collect_vec()));
-    let sheets = groups.filter(|group| !group.1.is_empty()).chunks(PANELS_PER_SHEET);
-    let picture = |(groups, number)| {
-        let sheet = Sheet {
+    let panel = |pairs: &[Pair]| Panel {
+        title: pairs[0].place.clone(),
+        items: pairs.iter().filter_map(value).collect(),
+    };
+    let panels = pairs.chunk_by(|a, b| a.place == b.place).map(panel);
+    let panels = panels.filter(|panel| !panel.items.is_empty()).collect_vec();
+    let picture = |(panels, number)| {
+        let caption = Caption {
             title: "Change in CPU per echo against the baseline, from run A to run B".into(),
-            subtitle: String::new(),
-            legend: Vec::new(),
-            panels: dot_panels(Vec::from_iter(groups), "B over A (less is cheaper)", Unit::Ratio),
-            notes: vec!["Whiskers are 95% intervals over launches.".into()],
+            notes: vec!["Whiskers are 95% confidence intervals.".into()],
+            footer: format!("Run A: {}", figures::machine(&first.manifest)),
+            ..Caption::default()
         };
-        Ok(Picture { file: format!("compare-{number}"), svg: sheet.to_svg()?, title: sheet.title })
+        let file = format!("compare-{number}");
+        figures::bar_chart(file, caption, "B over A (less is cheaper)", Unit::Ratio, panels)
     };
-    sheets.into_iter().zip(1..).map(picture).collect()
+    panels.chunks(MOST_PANELS).zip(1..).map(picture).collect()
 }
 
 /// Writes `compare.md` and the figures into `folder`. `threshold` is a fraction.
@@ -229,8 +226,8 @@ pub fn write(
         markdown.push(differences.to_markdown());
     }
     let mut files = Vec::new();
-    for picture in draw(&pairs, &Styles::of(&first.manifest.parts))? {
-        files.extend(super::picture_files("", &picture)?);
+    for picture in draw(&pairs, first) {
+        files.extend(picture.files("")?);
         markdown.push(format!("![{}]({}.svg)", picture.title, picture.file));
     }
     for group in pairs.chunk_by(|a, b| a.place == b.place) {

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::figures::Picture;
 use super::gaps::{flagged, gaps};
 use super::standing::is_copy;
 use super::table::{Captioned, Table};
@@ -12,13 +13,6 @@ use crate::units;
 
 /// With more sections than this, the opening gives only each answer's first sentence.
 const MOST_ANSWERED_IN_FULL: usize = 8;
-
-pub struct Picture {
-    /// Without folder or extension.
-    pub file: String,
-    pub title: String,
-    pub svg: String,
-}
 
 /// An experiment's part, or anything else that has a title. What is empty is left out.
 #[derive(Default)]

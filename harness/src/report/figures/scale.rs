@@ -1,94 +1,150 @@
-//! An axis: its range, and ticks that read well.
+//! An axis: ticks that enclose the data, with exact labels.
 
 use itertools::Itertools;
 
 use crate::analysis::Unit;
+use crate::analysis::stats::Estimate;
 
-#[derive(Clone)]
+const MOST_TICKS: usize = 8;
+/// Values that span a greater factor than this get a log scale.
+const LOG_SPAN: f64 = 8.0;
+/// The share of a log axis that lies between a zero and the first positive tick.
+const ZERO_GAP: f64 = 0.15;
+
 pub struct Scale {
-    pub title: String,
-    pub low: f64,
-    pub high: f64,
-    pub log: bool,
+    title: String,
+    is_log: bool,
+    /// Rising. The first and the last are the ends of the axis.
     pub ticks: Vec<(f64, String)>,
 }
 
 impl Scale {
-    /// From 0 at the low end to 1 at the high.
+    /// For lines: logarithmic if the values span much, and otherwise as for bars.
+    pub fn for_lines(title: &str, unit: Unit, estimates: &[Estimate]) -> Self {
+        let (least, most) = extent(unit, estimates);
+        // Counts per echo come close to zero, where a log scale would magnify nothing at all.
+        match least > 0.0 && most / least > LOG_SPAN && unit != Unit::Plain {
+            true => Self::new(title, unit, true, log_ticks(unit, least, most)),
+            false => Self::for_bars(title, unit, estimates),
+        }
+    }
+
+    /// For bars: linear and through 0, except that ratios go through 1 and may be logarithmic.
+    pub fn for_bars(title: &str, unit: Unit, estimates: &[Estimate]) -> Self {
+        let (least, most) = extent(unit, estimates);
+        let (is_log, ticks) = match unit {
+            Unit::Ratio if least > 0.0 && most / least > LOG_SPAN => {
+                (true, log_ticks(unit, least, most))
+            }
+            // Any closer, and differences too small to count would fill the plot.
+            Unit::Ratio => (false, linear_ticks(unit, least.min(0.98), most.max(1.02))),
+            _ => (false, linear_ticks(unit, least.min(0.0), most.max(0.0))),
+        };
+        Self::new(title, unit, is_log, ticks)
+    }
+
+    /// For settings, with a tick at each. A zero on a log axis stands apart, before a break.
+    pub fn through(title: &str, mut ticks: Vec<(f64, String)>) -> Self {
+        ticks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ticks.dedup_by_key(|tick| tick.0);
+        let positive = ticks.iter().map(|tick| tick.0).filter(|&it| it > 0.0);
+        let span = positive.minmax().into_option().map_or(1.0, |(least, most)| most / least);
+        Self { title: title.into(), is_log: span > LOG_SPAN, ticks }
+    }
+
+    fn new(title: &str, unit: Unit, is_log: bool, ticks: Vec<f64>) -> Self {
+        let ticks = ticks.into_iter().map(tidy).map(|at| (at, exact(unit, at))).collect();
+        Self { title: title.into(), is_log, ticks }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{}{}", self.title, if self.is_log { " (log scale)" } else { "" })
+    }
+
+    /// Where the axis is broken, as a fraction of its length.
+    pub fn break_at(&self) -> Option<f64> {
+        (self.is_log && self.ticks[0].0 == 0.0).then_some(ZERO_GAP / 2.0)
+    }
+
+    pub fn holds(&self, value: f64) -> bool {
+        (self.ticks[0].0..=self.ticks[self.ticks.len() - 1].0).contains(&value)
+    }
+
+    /// From 0 at the low end to 1 at the high. What lies beyond an end is put at that end.
     pub fn fraction(&self, value: f64) -> f64 {
-        let spread = |value: f64| if self.log { value.max(f64::MIN_POSITIVE).ln() } else { value };
-        (spread(value) - spread(self.low)) / (spread(self.high) - spread(self.low))
-    }
-
-    /// For measured values. A linear one starts at zero; a log one needs them all positive.
-    pub fn fitting(title: &str, unit: Unit, log: bool, values: &[f64]) -> Self {
-        let (least, most) = values.iter().copied().minmax().into_option().unwrap_or((1.0, 1.0));
-        let log = log && least > 0.0;
-        let (low, high) = if log {
-            let margin = (most / least).powf(0.06).max(1.01);
-            (least / margin, most * margin)
-        } else {
-            (least.min(0.0) * 1.1, if most > 0.0 { most * 1.06 } else { 1.0 })
+        let (start, low) = match self.break_at() {
+            Some(_) => (ZERO_GAP, self.ticks[1].0),
+            None => (0.0, self.ticks[0].0),
         };
-        // Bytes are round in powers of 1024.
-        let base =
-            if unit == Unit::Bytes { 1024f64.powf(high.log(1024.0).floor().max(0.0)) } else { 1.0 };
-        let positions = match high / low {
-            3.0.. if log && unit == Unit::Bytes => powers(low, high, 2.0, &[1.0]),
-            300.0.. if log => powers(low, high, 10.0, &[1.0]),
-            40.0.. if log => powers(low, high, 10.0, &[1.0, 3.0]),
-            10.0.. if log => powers(low, high, 10.0, &[1.0, 2.0, 5.0]),
-            3.0.. if log => powers(low, high, 10.0, &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0]),
-            _ => steps(low / base, high / base).into_iter().map(|step| step * base).collect(),
-        };
-        let ticks = positions.into_iter().map(|it| (it, unit.show(it))).dedup_by(|a, b| a.1 == b.1);
-        Self { title: title.into(), low, high, log, ticks: ticks.collect() }
-    }
-
-    /// For settings, with a tick at each.
-    pub fn through(title: &str, ticks: Vec<(f64, String)>) -> Self {
-        let positions = ticks.iter().map(|tick| tick.0).collect_vec();
-        Self { ticks, ..Self::fitting(title, Unit::Count, true, &positions) }
-    }
-
-    /// Rows, the first at the top.
-    pub fn rows(labels: &[String]) -> Self {
-        let ticks = labels.iter().zip(0..).map(|(label, row)| (f64::from(row), label.clone()));
-        let low = labels.len() as f64 - 0.4;
-        Self { title: String::new(), low, high: -0.6, log: false, ticks: ticks.collect() }
-    }
-
-    /// Drops ticks whose labels would touch on an axis `room` characters long.
-    pub fn thinned(mut self, room: f64) -> Self {
-        let mut free_from = f64::INFINITY;
-        let fits = |(position, label): &&(f64, String)| {
-            let (centre, half) =
-                (self.fraction(*position) * room, label.chars().count() as f64 / 2.0 + 0.4);
-            let fits = centre + half <= free_from;
-            free_from = if fits { centre - half } else { free_from };
-            fits
-        };
-        self.ticks = self.ticks.iter().rev().filter(fits).cloned().collect();
-        self
+        if value < low {
+            return 0.0;
+        }
+        let high = self.ticks[self.ticks.len() - 1].0;
+        let spread = |value: f64| if self.is_log { value.ln() } else { value };
+        let along = (spread(value) - spread(low)) / (spread(high) - spread(low));
+        start + (1.0 - start) * along.min(1.0)
     }
 }
 
-fn powers(low: f64, high: f64, base: f64, multiples: &[f64]) -> Vec<f64> {
-    let exponents = low.log(base).floor() as i32..=high.log(base).ceil() as i32;
-    let all = exponents
-        .cartesian_product(multiples)
-        .map(|(exponent, multiple)| multiple * base.powi(exponent));
-    let inside = all.filter(|value| (low..=high).contains(value)).collect_vec();
-    inside.iter().copied().step_by(inside.len().div_ceil(8).max(1)).collect()
+/// What an axis must hold. A very wide interval runs off it, so as not to flatten the rest.
+fn extent(unit: Unit, estimates: &[Estimate]) -> (f64, f64) {
+    let ends = |&Estimate { value, interval }: &Estimate| {
+        let (low, high) = interval.unwrap_or((value, value));
+        [value, low.max(value - value.abs() / 3.0), high.min(value + value.abs() / 2.0)]
+    };
+    let values = estimates.iter().flat_map(ends).chain((unit == Unit::Ratio).then_some(1.0));
+    values.minmax().into_option().unwrap_or_default()
 }
 
-fn steps(low: f64, high: f64) -> Vec<f64> {
-    let rough = (high - low) / 6.0;
-    let decade = 10f64.powf(rough.log10().floor());
-    let step = [1.0, 2.0, 5.0, 10.0].map(|it| it * decade).into_iter().find(|&step| step >= rough);
-    let step = step.unwrap_or(rough);
-    ((low / step).ceil() as i64..=(high / step).floor() as i64)
-        .take(20)
-        .map(|it| it as f64 * step)
-        .collect()
+fn linear_ticks(unit: Unit, least: f64, most: f64) -> Vec<f64> {
+    let span = if most > least { most - least } else { 1.0 };
+    let rough = span / 5.0;
+    let step = if unit == Unit::Bytes {
+        rough.log2().ceil().exp2()
+    } else {
+        let decade = 10f64.powf(rough.log10().floor());
+        decade * [1.0, 2.0, 5.0].into_iter().find(|it| it * decade >= rough).unwrap_or(10.0)
+    };
+    let (first, last) = ((least / step).floor() as i64, (most / step).ceil() as i64);
+    (first..=last.max(first + 1)).map(|count| count as f64 * step).collect()
+}
+
+/// The finest series of round numbers that encloses the values without crowding.
+fn log_ticks(unit: Unit, least: f64, most: f64) -> Vec<f64> {
+    let series = |base: f64, multiples: &[f64]| {
+        let powers = least.log(base).floor() as i32 - 1..=most.log(base).ceil() as i32 + 1;
+        let all = powers.cartesian_product(multiples).map(|(it, times)| times * base.powi(it));
+        let all = all.map(tidy).collect_vec();
+        let first = all.partition_point(|&tick| tick <= least) - 1;
+        all[first..=all.partition_point(|&tick| tick < most)].to_vec()
+    };
+    let base: f64 = if unit == Unit::Bytes { 2.0 } else { 10.0 };
+    let fine: &[&[f64]] = if unit == Unit::Bytes { &[] } else { &[&[1.0, 2.0, 5.0], &[1.0, 3.0]] };
+    let fine = fine.iter().map(|multiples| series(base, multiples));
+    let coarse = (1..).map(|power| series(base.powi(power), &[1.0]));
+    fine.chain(coarse).find(|ticks| ticks.len() <= MOST_TICKS).expect("they get ever fewer")
+}
+
+/// Without the error of binary fractions: 0.3, not 0.30000000000000004.
+fn tidy(value: f64) -> f64 {
+    format!("{value:.13e}").parse().unwrap_or(value)
+}
+
+/// With every digit, in the largest unit that needs few after the point.
+pub fn exact(unit: Unit, value: f64) -> String {
+    let units: &[(f64, &str)] = match unit {
+        Unit::Ratio => &[(1.0, "×")],
+        _ if value == 0.0 => return "0".into(),
+        Unit::Plain => &[(1.0, "")],
+        Unit::Count => &[(1.0, ""), (1e3, "k"), (1e6, "M")],
+        Unit::Micros => &[(1e-3, " ns"), (1.0, " µs"), (1e3, " ms"), (1e6, " s")],
+        Unit::Bytes => {
+            &[(1.0, " B"), (1024.0, " KiB"), (1048576.0, " MiB"), (1073741824.0, " GiB")]
+        }
+    };
+    let suits = |(size, _): &&(f64, &str)| {
+        value.abs() >= *size && tidy(value / size * 100.0).fract() == 0.0
+    };
+    let (size, suffix) = units.iter().rfind(suits).unwrap_or(&units[0]);
+    format!("{}{suffix}", tidy(value / size))
 }
