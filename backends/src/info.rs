@@ -1,5 +1,19 @@
 //! What a backend says of itself.
 
+use serde::{Deserialize, Serialize};
+
+/// How a loop learns that a socket is ready. Reports price a call by comparing loops that agree in this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Notification {
+    /// Each wait visits every watched socket.
+    Scan,
+    /// The kernel keeps a list, and a socket is on it for as long as it is ready and armed.
+    Level,
+    /// The kernel keeps a list, and a socket is put on it once for each arrival.
+    Edge,
+}
+
 /// A backend's description of itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Info {
@@ -27,6 +41,8 @@ pub struct Info {
     pub stalls_at_passed_descriptor: bool,
     /// Whether the mechanism, as libc offers it, stops at `FD_SETSIZE`. Figures mark the place.
     pub classically_limited: bool,
+    /// For a loop straight on `select`, `poll` or epoll.
+    pub notification: Option<Notification>,
 }
 
 impl Info {
@@ -45,6 +61,7 @@ impl Info {
             stalls_at_urgent_data: false,
             stalls_at_passed_descriptor: false,
             classically_limited: false,
+            notification: None,
         }
     }
 }

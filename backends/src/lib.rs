@@ -46,7 +46,7 @@ pub use constants::{
 };
 pub use counters::{Count, Counters, Counts, Tally};
 pub use echo::Requests;
-pub use info::Info;
+pub use info::{Info, Notification};
 pub use limits::{most_threads, start_thread};
 pub use listener::{Accepted, Listener};
 pub use options::{Options, RequestWork, SlowPolicy, SlowRequests, Topology, Work};

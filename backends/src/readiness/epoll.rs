@@ -15,7 +15,7 @@ use super::selector::{Event, Interest, Selector, Trigger};
 use super::wait::{none_if_interrupted, whole_milliseconds};
 use crate::constants::BATCH;
 use crate::counters::{Count, Counters, Tally};
-use crate::info::Info;
+use crate::info::{Info, Notification};
 
 /// Reported whether or not they were asked for.
 const BROKEN: EpollFlags = EpollFlags::EPOLLERR.union(EpollFlags::EPOLLHUP);
@@ -69,7 +69,9 @@ impl<M: Mode> Selector for Epoll<M> {
 
     fn info() -> Info {
         let exclusive_listener = !M::FLAGS.contains(EpollFlags::EPOLLONESHOT);
-        Info { counts_syscalls: true, exclusive_listener, ..M::INFO }
+        let is_edge = M::FLAGS.contains(EpollFlags::EPOLLET);
+        let notification = Some(if is_edge { Notification::Edge } else { Notification::Level });
+        Info { counts_syscalls: true, exclusive_listener, notification, ..M::INFO }
     }
 
     fn new(counters: &Counters) -> io::Result<Self> {

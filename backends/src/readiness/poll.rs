@@ -16,7 +16,7 @@ use super::epoll_level::Level;
 use super::selector::{Event, Interest, Selector};
 use super::wait::{none_if_interrupted, whole_milliseconds};
 use crate::counters::{Count, Counters, Tally};
-use crate::info::Info;
+use crate::info::{Info, Notification};
 use crate::table::slot;
 
 /// The `poll` mechanism.
@@ -34,6 +34,7 @@ impl Selector for Poll {
         Info {
             counts_syscalls: true,
             calls_per_echo: Some(3),
+            notification: Some(Notification::Scan),
             ..Info::new("poll", "poll(2), on an array edited in place")
         }
     }

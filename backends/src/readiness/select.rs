@@ -16,7 +16,7 @@ use super::epoll_level::Level;
 use super::selector::{Event, Interest, Selector};
 use super::wait::none_if_interrupted;
 use crate::counters::{Count, Counters, Tally};
-use crate::info::Info;
+use crate::info::{Info, Notification};
 
 type Word = libc::c_ulong;
 const WORD_BITS: usize = Word::BITS as usize;
@@ -53,6 +53,7 @@ impl Selector for Select {
         Info {
             counts_syscalls: true,
             calls_per_echo: Some(3),
+            notification: Some(Notification::Scan),
             classically_limited: true,
             ..Info::new("select", summary)
         }

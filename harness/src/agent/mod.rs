@@ -103,6 +103,10 @@ impl Role {
                 return self.answer(Request::Watch(watch));
             }
             (Request::Watch(watch), Self::Watcher(watcher)) => to_value(watcher.read(&watch)?),
+            (Request::StartSampling(target), Self::Watcher(watcher)) => {
+                to_value(watcher.sampler()?.start(target)?)
+            }
+            (Request::StopSampling, Self::Watcher(watcher)) => to_value(watcher.sampler()?.stop()?),
 
             (Request::Serve { backend, options, listen, connections, pinning }, Self::None) => {
                 hold(self, Held::backend(&backend, options, &listen, connections, &pinning)?)

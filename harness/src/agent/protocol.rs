@@ -10,6 +10,7 @@ use muxbench_backends::{Address, Options};
 use serde::{Deserialize, Serialize};
 
 pub use super::watcher::{CoreUse, Watch};
+use crate::host::sampler::Target;
 use crate::load::{Job, Pace, Phases};
 use crate::process;
 use crate::record::{Calls, HandOff, Usage};
@@ -37,6 +38,10 @@ pub enum Request {
     /// `(CoreUse, bool)`: what happened since the last such request, and whether the server's
     /// cores have fallen idle.
     Watch(Watch),
+    /// `()`; or, as the error, what would allow sampling.
+    StartSampling(Target),
+    /// `Folded`.
+    StopSampling,
 
     /// `Listening`.
     Serve { backend: String, options: Options, listen: Address, connections: u64, pinning: Pinning },

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::cores::{self, CoreTimes, IdleSteps};
 use crate::host::neighbours::{Neighbours, ServerAgent};
+use crate::host::sampler::Sampler;
 use crate::{host, process};
 
 /// What to read.
@@ -58,9 +59,16 @@ pub struct Watcher {
     times: BTreeMap<usize, CoreTimes>,
     throttled_ns: i64,
     segments: [i64; 2],
+    sampler: Option<Sampler>,
 }
 
 impl Watcher {
+    /// Made on first use, as it reads all the kernel's symbols.
+    pub fn sampler(&mut self) -> Result<&mut Sampler> {
+        let sampler = self.sampler.take().map_or_else(Sampler::new, Ok)?;
+        Ok(self.sampler.insert(sampler))
+    }
+
     /// Also says whether the server's cores fell idle. A launch's first reading means nothing.
     pub fn read(&mut self, watch: &Watch) -> Result<(CoreUse, bool)> {
         if self.core.replace(watch.housekeeping_core) != self.core {

@@ -5,14 +5,14 @@ use strum::VariantArray;
 
 use super::flags::Flag;
 use super::row::Row;
-use super::series::{Reading, cpu_us_per_echo, echoes_per_s, knee_per_s};
+use super::series::{Reading, Series, cpu_us_per_echo, echoes_per_s, knee_per_s};
 use super::stats::{Estimate, geometric_mean, mean};
 use super::unit::Unit;
-use crate::record::{Measured, Memory};
+use crate::record::{HandOff, Kind, Measured, Memory};
 use crate::workload::{Route, Transport, Workload};
 
 /// With more in flight on a connection, servers also differ in how they copy.
-const SMALL_ECHO_BYTES: u64 = 4096;
+pub(super) const SMALL_ECHO_BYTES: u64 = 4096;
 
 macro_rules! metrics {
     ($($name:ident $column:literal $unit:ident $title:literal,)*) => {
@@ -82,6 +82,7 @@ metrics! {
     KneeRatio "knee_ratio" Ratio "Its ratio",
     Retransmissions "retransmissions" Count "Retransmissions",
     RoundTrip "core_round_trip_us" Micros "Round trip between cores",
+    BeyondEventLoop "beyond_event_loop_us" Micros "Beyond the event loop",
 }
 
 impl Metric {
@@ -94,7 +95,10 @@ impl Metric {
     /// Whether its interval is the point of it, so that tables give that too.
     fn shows_interval(self) -> bool {
         self.unit() == Unit::Ratio
-            || matches!(self, Self::SwitchPrice | Self::SwitchCost | Self::Knee)
+            || matches!(
+                self,
+                Self::SwitchPrice | Self::SwitchCost | Self::BeyondEventLoop | Self::Knee
+            )
     }
 
     /// Whether it rests on timing the server's processes.
@@ -213,6 +217,7 @@ impl Metric {
                 };
                 mean(&series.each().map(beyond_calls).collect::<Vec<_>>())
             }
+            Self::BeyondEventLoop => beyond_event_loop(row),
             Self::ConnectTime => {
                 traffic.and(median(series.each().map(|it| it.connect_ns as f64 / 1e9).collect()))
             }
@@ -266,4 +271,15 @@ fn switch_price(row: &Row) -> Option<Estimate> {
             .then(|| (cpu_us_per_echo(own.sum()) - cpu_us_per_echo(baseline.sum())) / extra)
     };
     mean(&row.series.beside(row.baseline?).map(price).collect::<Option<Vec<_>>>()?)
+}
+
+/// A ring's hand-off less the event loop's, which reads the same working sets without a switch.
+/// Cache misses that both pay cancel, as they do not in `SwitchCost`.
+fn beyond_event_loop(row: &Row) -> Option<Estimate> {
+    let mut kinds = row.part.contenders.iter().map(|contender| &contender.kind);
+    let contender = kinds.position(|kind| *kind == Kind::HandOff(HandOff::EventLoop))?;
+    let hand_off_us = |launch: &Measured| 1e6 / echoes_per_s(launch.sum());
+    let pairs = row.series.beside(Series { contender, ..row.series });
+    let extra: Vec<_> = pairs.map(|(own, other)| hand_off_us(own) - hand_off_us(other)).collect();
+    mean(&extra).filter(|_| row.switches_tasks())
 }

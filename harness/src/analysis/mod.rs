@@ -1,6 +1,7 @@
 //! What raw counts mean: rows, metrics, flags and verdicts. Pure functions of a record, which
 //! `run`, `load` and `compare` share.
 
+mod activity;
 mod flags;
 pub mod gate;
 mod grid;
@@ -9,6 +10,7 @@ mod layout;
 #[cfg(test)]
 pub mod made_up;
 mod metric;
+pub mod prices;
 mod row;
 pub mod series;
 pub mod stats;
@@ -17,6 +19,7 @@ mod tests;
 mod unit;
 mod verdict;
 
+pub use activity::Activity;
 pub use flags::{Flag, answered_share};
 pub use grid::Grid;
 pub use latency::QUANTILES;

@@ -10,6 +10,7 @@ pub mod neighbours;
 #[allow(dead_code)]
 pub mod network;
 mod round_trip;
+pub mod sampler;
 mod topology;
 
 use std::fs;

@@ -116,6 +116,6 @@ fn meet(pid: i32) -> Option<Known> {
 }
 
 /// The process's own file adds up all its threads.
-fn main_thread_stat(pid: i32) -> Option<procfs::process::Stat> {
+pub(super) fn main_thread_stat(pid: i32) -> Option<procfs::process::Stat> {
     Process::new(pid).ok()?.task_main_thread().ok()?.stat().ok()
 }

@@ -84,6 +84,9 @@ impl Plan<'_> {
         running.connect()?;
         let round_trip_ns = running.round_trip_ns()?;
         running.measure(timing)?;
+        if pass == 0 && part.profiled_cell() == Some(cell) {
+            running.profile()?;
+        }
         running.finish(running.live.keys().copied().collect())?;
         running.agents.free_links();
 
@@ -231,6 +234,15 @@ impl Running<'_> {
             }
         }
         Ok(())
+    }
+
+    fn profile(&mut self) -> Result<()> {
+        self.each(|contender, stage, index| {
+            if index != REFERENCE {
+                contender.measured.profile = Some(contender.profile(stage)?);
+            }
+            Ok(())
+        })
     }
 
     /// The contenders take their steps in turn, each from its own closed-loop throughput.

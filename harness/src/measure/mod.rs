@@ -13,6 +13,7 @@ mod interrupt;
 mod knee;
 mod launch;
 mod passes;
+mod profile;
 mod slice;
 pub mod solo;
 

@@ -91,6 +91,7 @@ impl Contender {
             policy: policy.unwrap_or_default(),
             thread_per_connection: info.thread_per_connection,
             classically_limited: info.classically_limited,
+            notification: info.notification,
             position: REGISTRY.iter().position(|it| it.info().name == info.name),
         });
         Ok(Self { label: [&[info.name], options].concat().join(":"), kind })

@@ -28,6 +28,9 @@ const SWEEPS_AMONG_IDLE: u32 = 100;
 const LEAST_LAUNCHES_FOR_PRECISION: u64 = 10;
 /// Steps in a launch's search for the knee. Each halves the range, so six leave 2% of it.
 pub const KNEE_STEPS: u32 = 6;
+/// A profile's slices. Each fits the sampler's buffer, and together they give shares to a point or two.
+pub const PROFILE_SLICES: u32 = 4;
+pub const PROFILE_WINDOW: Duration = Duration::from_millis(250);
 
 /// The launches over which `effort.time` is spread: as many as are cheap.
 pub fn launches(cell: &Cell, effort: &Effort, has_external: bool) -> u64 {

@@ -12,6 +12,8 @@ use crate::workload::{Cell, Point, Senders, Workload};
 
 /// The reference workload keeps at most this many connections, so that it is cheap to launch.
 const MOST_REFERENCE_CONNECTIONS: u64 = 100;
+/// A profile is taken nearest this many connections, where scans and switches both show.
+const PROFILED_CONNECTIONS: f64 = 1000.0;
 
 pub struct Part {
     /// What the run folder says of it. Its contenders and cells are those below, in their order.
@@ -55,6 +57,17 @@ impl Part {
         Some((Contender::plain(BASELINE), Cell::at(point)?))
     }
 
+    /// The one closed-loop cell whose first launch is profiled, if a profile was asked for.
+    pub fn profiled_cell(&self) -> Option<usize> {
+        let distance = |(index, cell): (usize, &Cell)| {
+            let Workload::Closed(traffic) = cell.workload else { return None };
+            Some((index, (traffic.connections as f64 / PROFILED_CONNECTIONS).ln().abs()))
+        };
+        let nearest =
+            self.cells.iter().enumerate().filter_map(distance).min_by(|a, b| a.1.total_cmp(&b.1));
+        nearest.map(|it| it.0).filter(|_| self.stored.effort.profile)
+    }
+
     /// A guess at the wall time of one launch of a cell.
     pub fn expected_launch(&self, cell: usize, hosts: &Hosts) -> Duration {
         let (launches, cell) = (self.stored.launches[cell], &self.cells[cell]);
@@ -69,6 +82,9 @@ impl Part {
 
     /// The same for all its planned launches.
     pub fn expected(&self, cell: usize, hosts: &Hosts) -> Duration {
-        self.expected_launch(cell, hosts).saturating_mul(self.stored.launches[cell] as u32)
+        let profiles = if self.profiled_cell() == Some(cell) { self.contenders.len() } else { 0 };
+        let profiling = pacing::PROFILE_WINDOW * pacing::PROFILE_SLICES * profiles as u32;
+        let launches = self.stored.launches[cell] as u32;
+        self.expected_launch(cell, hosts).saturating_mul(launches).saturating_add(profiling)
     }
 }

@@ -130,6 +130,7 @@ fn refuse_idle_settings(changes: &Settings, parts: &[Part]) -> Result<()> {
         cells().any(|it| !matches!(it.workload, Workload::Closed(_) | Workload::Ring(_)));
     let has_size = protocols().any(|it| !matches!(it, Protocol::Http | Protocol::Fixed));
     let has_backend = contenders().any(|it| matches!(it.kind, Kind::Backend(_)));
+    let is_profiled = parts.iter().any(|part| part.profiled_cell().is_some());
     let chases =
         parts.iter().any(|it| it.stored.effort.precision.or(it.stored.effort.fail_above).is_some());
     for (name, is_set, applies, needs) in [
@@ -137,6 +138,7 @@ fn refuse_idle_settings(changes: &Settings, parts: &[Part]) -> Result<()> {
         ("--start-timeout", changes.start_timeout.is_some(), has_external, "an --external"),
         ("--p99-target", changes.p99_target.is_some(), has_target, "a --rate or --knee"),
         ("--max-time", changes.max_time.is_some(), chases, "--precision or --fail-above"),
+        ("--profile", changes.profile == Some(true), is_profiled, "servers under closed-loop load"),
         ("--work", changes.axes.0.work.is_some(), has_backend, "a built-in backend"),
         ("--size", changes.axes.0.size.is_some(), has_size, "a framing without a fixed request"),
         (

@@ -84,6 +84,11 @@ settings! {
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     start_timeout: Option<Typed<Time>>,
 
+    /// Also sample the servers' stacks, to show where an echo's time goes. Needs root, or
+    /// kernel.perf_event_paranoid at 0
+    #[arg(long, value_name = "BOOL", help_heading = "Report")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    profile: Option<bool>,
     /// Figures to draw, such as throughput,cpu-ratio,p99 [default: by the workload]
     #[arg(long, value_name = "LIST", help_heading = "Report")]
     figures: Option<Typed<List<Word<Figure>>>>,
@@ -122,8 +127,13 @@ impl Settings {
             let flag = format!("--{}", key.replace('_', "-").replace("headers", "header"));
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             for value in values.iter().filter(|value| !value.is_null()) {
-                flags
-                    .extend([flag.clone(), value.as_str().map_or(value.to_string(), String::from)]);
+                flags.extend(match value.as_bool() {
+                    Some(true) => vec![flag.clone()],
+                    Some(false) => vec![format!("{flag}=false")],
+                    None => {
+                        vec![flag.clone(), value.as_str().map_or(value.to_string(), String::from)]
+                    }
+                });
             }
         }
         flags
@@ -168,6 +178,7 @@ impl Settings {
             timeout: time(&self.timeout).unwrap_or(default_timeout),
             warm_up: time(&self.warm_up),
             start_timeout: time(&self.start_timeout).unwrap_or(Duration::from_secs(60)),
+            profile: self.profile.unwrap_or(false),
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use muxbench_backends::Work;
+use muxbench_backends::{Notification, Work};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -95,6 +95,12 @@ pub fn manifest(mut stored: Value) -> serde_json::Result<Manifest> {
         if let Kind::Backend(backend) = &mut contender.kind {
             backend.position = BACKENDS.split(' ').position(|name| name == backend.name);
             backend.classically_limited = backend.name == "select";
+            backend.notification = match &*backend.name {
+                "select" | "poll" => Some(Notification::Scan),
+                "epoll-level" | "epoll-oneshot" => Some(Notification::Level),
+                "epoll-edge" | "epoll-edge-drain" => Some(Notification::Edge),
+                _ => None,
+            };
         }
     }
     Ok(manifest)

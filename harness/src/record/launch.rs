@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::counts::{Slice, Totals};
+use super::profile::Profile;
 use crate::histogram::Packed;
 
 /// Contenders that ran side by side, as fresh processes, a slice of each in every round.
@@ -78,6 +79,8 @@ pub struct Measured {
     /// The steps of a search for the highest rate, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<Probe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
 impl Measured {

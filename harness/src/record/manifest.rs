@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muxbench_backends::{SlowPolicy, Topology};
+use muxbench_backends::{Notification, SlowPolicy, Topology};
 use serde::{Deserialize, Serialize};
 
 use super::host::Host;
@@ -116,6 +116,9 @@ pub struct Effort {
     /// How long an external server may take to listen.
     #[serde(default)]
     pub start_timeout: Duration,
+    /// Whether the servers' stacks are sampled, in extra slices.
+    #[serde(default)]
+    pub profile: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +164,8 @@ pub struct Backend {
     /// Whether libc's form of its mechanism stops at `FD_SETSIZE`.
     #[serde(default)]
     pub classically_limited: bool,
+    #[serde(default)]
+    pub notification: Option<Notification>,
     /// Its place among the built-in backends, which picks its colour.
     #[serde(default)]
     pub position: Option<usize>,

@@ -9,6 +9,7 @@ mod format1;
 mod host;
 mod launch;
 mod manifest;
+mod profile;
 
 pub use counts::{Calls, Slice, Totals, Usage};
 pub use folder::{Record, Recorder};
@@ -18,3 +19,4 @@ pub use manifest::{
     Backend, Build, Contender, Effort, External, FORMAT, Figure, HandOff, Kind, Manifest, Part,
     Protocol,
 };
+pub use profile::{Folded, KERNEL_SUFFIX, Profile, Stacks};

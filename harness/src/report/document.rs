@@ -14,6 +14,12 @@ use crate::units;
 /// With more sections than this, the opening gives only each answer's first sentence.
 const MOST_ANSWERED_IN_FULL: usize = 8;
 
+pub struct Link {
+    pub text: String,
+    /// Within the report's folder.
+    pub file: String,
+}
+
 /// An experiment's part, or anything else that has a title. What is empty is left out.
 #[derive(Default)]
 pub struct Section {
@@ -27,6 +33,7 @@ pub struct Section {
     pub pictures: Vec<Picture>,
     /// Small enough to paste.
     pub tables: Vec<Captioned>,
+    pub links: Vec<Link>,
     /// Folded away.
     pub full_table: Option<Captioned>,
     /// For the terminal, with figures in all columns but the first.
@@ -65,6 +72,7 @@ impl Section {
                 .into_iter()
                 .chain(views::memory::table(grid))
                 .collect(),
+            links: Vec::new(),
             full_table: tables::full(grid, &view),
             overview: is_reached
                 .then(|| Captioned { caption: grid.layout.common(), table: overview }),

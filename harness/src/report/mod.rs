@@ -8,6 +8,8 @@ mod document;
 mod figures;
 mod gaps;
 mod host;
+mod prices;
+mod profile;
 mod prose;
 mod render;
 mod selection;
@@ -23,7 +25,6 @@ mod views;
 use std::path::Path;
 
 use anyhow::Result;
-use itertools::Itertools;
 use rayon::prelude::*;
 
 pub use host::facts;
@@ -37,10 +38,13 @@ use document::Document;
 
 /// Writes the derived files into `folder`, and returns the summary for a terminal.
 pub fn write(record: &Record, grids: &[Grid], folder: &Path) -> Result<String> {
-    let pictures = figures::draw(record, grids);
-    let drawn = pictures.par_iter().flatten().map(|picture| picture.files("figures/"));
-    let mut files = drawn.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect_vec();
-    let document = Document::new(record, grids, pictures);
+    let mut document = Document::new(record, grids, figures::draw(record, grids));
+    let (profiles, mut files) = profile::sections(record, grids)?;
+    document.sections.extend(prices::section(grids, record.manifest.hosts.len() > 1));
+    document.sections.extend(profiles);
+    let pictures = document.sections.par_iter().flat_map(|section| &section.pictures);
+    let drawn = pictures.map(|picture| picture.files("figures/"));
+    files.extend(drawn.collect::<Result<Vec<_>>>()?.into_iter().flatten());
     files.extend([
         Derived::new("summary.csv", summary::csv(grids)?),
         Derived::new("report.md", document.to_markdown()?),

@@ -10,6 +10,7 @@ mod input;
 mod misbehaving;
 mod mocks;
 mod output;
+mod profile;
 mod remote;
 mod runs;
 mod support;
@@ -50,6 +51,7 @@ fn main() {
         externals::all,
         output::all,
         host::all,
+        profile::all,
         remote::all,
     ];
     let mut arguments = Arguments::from_args();

@@ -53,7 +53,6 @@ pub fn bar_chart(
 }
 
 /// A stacked bar for each item, with a key that names the layers.
-#[allow(dead_code)]
 pub fn stacked_chart(
     file: String,
     caption: Caption,

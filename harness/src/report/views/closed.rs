@@ -61,7 +61,10 @@ fn answer(grid: &Grid, sweeps: &[Vec<usize>], lead: usize) -> Vec<String> {
         _ if cells.len() < 2 => (Vec::new(), None),
         Some(Axis::Work | Axis::Size) => (sweep::convergence(grid, &cells), None),
         Some(Axis::Active) => (sweep::catching_up(grid, &cells).into_iter().collect(), None),
-        Some(Axis::Connections) => (Vec::new(), sweep::idle_growth(grid, &cells)),
+        Some(Axis::Connections) => {
+            let cause = super::scan::sentence(&grid.cells[lead]);
+            (Vec::new(), cause.or_else(|| sweep::idle_growth(grid, &cells)))
+        }
         _ => (Vec::new(), None),
     };
     if !opening.is_empty() {

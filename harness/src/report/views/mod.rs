@@ -6,6 +6,7 @@ mod knee;
 pub mod memory;
 mod open;
 mod ring;
+pub mod scan;
 mod slow;
 mod sweep;
 mod view;

@@ -25,7 +25,7 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
         caption: place(grid, ends[0]),
         columns: columns(ends[0], &[HandOff, SwitchCost]),
         terminal: &[HandOff, SwitchCost],
-        full: &[HandOff, SwitchCost, Switches],
+        full: &[HandOff, SwitchCost, BeyondEventLoop, Switches],
     }
 }
 

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Checks that the shares of --profile are within 5 points of those in perf's own samples.
+# Needs perf, and the right to sample a core. Takes about 15 s after the build.
+# With MUXBENCH set to a binary, it builds nothing.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+need perf
+[[ -n ${MUXBENCH:-} ]] || build
+
+# Sorts perf's stacks by another rule than muxbench's: by what a whole stack holds, in a fixed
+# order, and not by its innermost known function. Prints the shares in the report's order.
+shares_of_perf() {
+  perf script -i "$scratch/perf.data" -C "$1" -F comm,ip,sym 2>/dev/null | awk -v RS= '
+    /^ *swapper/ && !/softirq|schedule_idle/ { next }
+    { total++ }
+    $2 !~ /^ffff/                                  { n[6]++; next }
+    /schedule|wake_up/                             { n[4]++; next }
+    /net_rx_action/ && !/tpacket_rcv/ || /recvfrom/ { n[2]++; next }
+    /sendto|tpacket_rcv/                           { n[3]++; next }
+    /epoll/                                        { n[1]++; next }
+    /SYSCALL|el0_svc/ && !/64_sys_[a-z0-9_]+\n.*(_sys_call|invoke_syscall)/ { n[5]++; next }
+    { n[7]++ }
+    END { for (i = 1; i <= 7; i++) printf "%.1f ", 100 * n[i] / total }'
+}
+
+status=0
+for backend in epoll-level threads; do
+  rm -rf "$scratch/run"
+  perf record -q -a -g -e cpu-clock -F 1999 -o "$scratch/perf.data" -- \
+    "${MUXBENCH:-$release/muxbench}" run --backends "$backend" --connections 100 --time 2s \
+    --launches 2 --profile --out "$scratch/run" >"$scratch/log" 2>&1 || fail "$(tail "$scratch/log")"
+  ours=$(grep -E "^\| $backend \|( [^|]+ \|)( [0-9]+% \|){7}$" "$scratch/run/report.md") ||
+    fail "$(tail "$scratch/log")"
+  core=$(sed -nE '1s/.*"cpus":\[([0-9]+).*/\1/p' "$scratch/run/trials.jsonl")
+  awk -v backend="$backend" -v ours="$ours" -v theirs="$(shares_of_perf "$core")" 'BEGIN {
+    split("waiting,TCP receive,TCP send,scheduler,kernel entry,user code,other", name, ",")
+    split(ours, own, "|")
+    if (split(theirs, perf, " ") != 7) exit 1
+    printf "%-16s%10s%8s\n", backend, "muxbench", "perf"
+    for (i = 1; i <= 7; i++) {
+      is_far = (own[i + 3] - perf[i]) ^ 2 > 25
+      printf "  %-14s%9d%%%7.1f%%%s\n", name[i], own[i + 3], perf[i], (is_far ? "  DIFFERS" : "")
+      failed += is_far
+    }
+    exit failed > 0
+  }' || status=1
+done
+exit "$status"
