@@ -37,7 +37,9 @@ fn entry(metric: Metric, row: &Row, rows: &[Row]) -> String {
         Some(Ok(Verdict::Unresolved)) => "unclear".into(),
         Some(Ok(verdict)) => verdict.to_string(),
         Some(Err(NoVerdict::OtherProtocol)) => return "other protocol".into(),
-        Some(Err(NoVerdict::ClientBound | NoVerdict::Unsaturated)) => "not ranked".into(),
+        Some(Err(NoVerdict::ClientBound | NoVerdict::Unsaturated | NoVerdict::Disturbed)) => {
+            "not ranked".into()
+        }
         Some(Err(NoVerdict::NoRatio)) | None => return metric.show(row),
     };
     format!("{} {word}", metric.show(row))
