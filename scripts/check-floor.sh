@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
 # Measures how near the backends and the generator are to the kernel's floor: the table in
-# docs/performance.md. Needs Redis, Node.js, libuv, and perf with the right to see the kernel.
+# docs/performance.md. Needs Redis, and perf with the right to see the kernel.
 source "$(dirname "$0")/common.sh"
 
-need perf redis-benchmark node
+need perf redis-benchmark
 build_with_floor
 choose_cores
 
 # ratios BACKEND...: CPU per echo over the baseline's, in the last run.
 ratios() {
   for backend; do
-    column "$backend" backend connections cpu_ratio{,_low,_high} |
-      awk '{ printf "  %s at %s: %.3f× (%.3f–%.3f)\n", $1, $2, $3, $4, $5 }'
+    column "$backend" backend connections size_bytes cpu_ratio{,_low,_high} |
+      awk '{ printf "  %s at %s × %s B: %.3f× (%.3f–%.3f)\n", $1, $2, $3, $4, $5, $6 }'
   done
 }
 
@@ -28,14 +28,13 @@ stop_server() {
 
 echo "Against the bare server"
 measure floor --backends bare,epoll-level,epoll-edge --baseline bare --connections 1,100,10k \
-  --time 4s --launches 12
+  --time 2s --launches 8
 ratios epoll-level epoll-edge
 
-echo "Against epoll-level"
-measure muxbench --backends epoll-level,io-uring --connections 1k,3k,10k --time 4s --launches 12
-ratios io-uring
-measure muxbench real-world/servers --backends epoll-level,libuv --launches 8
-ratios libuv node
+echo "Against the bare server with a large buffer"
+measure floor --backends bare-large,epoll-level,io-uring --baseline bare-large --connections 16 \
+  --size 16KiB,64KiB,256KiB,1MiB --time 1s --launches 8
+ratios epoll-level io-uring
 
 echo "Share of CPU time in the kernel, with 10,000 idle"
 measure muxbench --backends select,poll --connections 10k --active 10 --time 4s

@@ -1,30 +1,28 @@
 #!/usr/bin/env bash
-# Measures the instrument: the figures in docs/methodology.md. All checks take about 15 minutes.
-# Usage: scripts/check-method.sh [precision | back-to-back | bias | sensitivity | switch | scale | lag]...
+# Measures the instrument: the figures in docs/methodology.md. All checks take about 40 minutes.
+# Usage: [RUNS=20] scripts/check-method.sh [CHECK]...     (the checks are listed in `all`, below)
 source "$(dirname "$0")/common.sh"
 
 runs=${RUNS:-20}
 
-# Reads lines of "ratio low high seconds", whose true ratio is 1.
+# Reads lines of "ratio low high", whose true ratio is 1.
 judge() {
   tee "$scratch/judged" | awk '
-    { squares += ($1 - 1) ^ 2; held += $2 <= 1 && 1 <= $3; if ($4 > longest) longest = $4 }
-    END { printf "RMS error %.2f%%, 1.0 held in %d of %d, longest run %.1f s, ",
-      100 * sqrt(squares / NR), held, NR, longest }'
+    { squares += ($1 - 1) ^ 2; held += $2 <= 1 && 1 <= $3 }
+    END { printf "RMS error %.2f%%, 1.0 held in %d of %d, ", 100 * sqrt(squares / NR), held, NR }'
   printf 'median half-width %.2f%%\n' "$(awk '{ print 50 * ($3 - $2) / $1 }' "$scratch/judged" | median)"
 }
 
+# served NAME BACKEND: the value of --external that runs a backend of the floor example.
+served() { echo "$1='$release/examples/floor' serve $2 --listen {host}:{port}"; }
+
 precision() {
-  for connections in 1 100 10k; do
-    for _ in $(seq "$runs"); do
-      started=$EPOCHREALTIME
-      measure muxbench --backends epoll-level,epoll-level --connections $connections --time 1s
-      echo "$(column 'epoll-level#2' throughput_ratio{,_low,_high} cpu_ratio{,_low,_high})" \
-        "$(awk "BEGIN { print $EPOCHREALTIME - $started }")"
-    done >"$scratch/ratios"
-    echo "$connections, throughput: $(cut -d ' ' -f 1-3,7 "$scratch/ratios" | judge)"
-    echo "$connections, CPU: $(cut -d ' ' -f 4-7 "$scratch/ratios" | judge)"
-  done
+  for _ in $(seq "$runs"); do
+    measure muxbench --backends epoll-level,epoll-level --connections 100 --time 1s
+    column 'epoll-level#2' throughput_ratio{,_low,_high} cpu_ratio{,_low,_high}
+  done >"$scratch/ratios"
+  echo "throughput: $(cut -d ' ' -f 1-3 "$scratch/ratios" | judge)"
+  echo "CPU: $(cut -d ' ' -f 4-6 "$scratch/ratios" | judge)"
 }
 
 # The usual method, in the same measured time: one unbroken second, and then another.
@@ -33,32 +31,116 @@ back-to-back() {
     measure muxbench --backends epoll-level --connections 100 --time 1s --slice 1s --launches 1
     column epoll-level echoes_per_s
   done | paste - - | awk '{ squares += ($2 / $1 - 1) ^ 2 }
-    END { printf "100, throughput: RMS error %.2f%%\n", 100 * sqrt(squares / NR) }'
+    END { printf "throughput: RMS error %.2f%%\n", 100 * sqrt(squares / NR) }'
+}
+
+external() {
+  measure muxbench noise --backends epoll-level --connections 1,3,100,10k --time 3s --launches 8
+  column as-external connections throughput_ratio{,_low,_high} cpu_ratio{,_low,_high} |
+    xargs printf '%s: throughput %.3f (%.3f–%.3f), CPU %.3f (%.3f–%.3f)\n'
 }
 
 bias() {
   ratios() {
-    measure muxbench --backends epoll-level,threads,poll,epoll-oneshot "$@"
-    for backend in threads poll epoll-oneshot; do
-      column $backend backend throughput_ratio cpu_ratio
-    done
+    measure muxbench --backends epoll-level,threads,epoll-oneshot "$@"
+    for backend in threads epoll-oneshot; do column $backend backend throughput_ratio cpu_ratio; done
   }
-  for connections in 100 3000; do
-    ratios --connections $connections --time 3s >"$scratch/sliced"
-    ratios --connections $connections --time "${runs}s" --slice 1s --launches "$runs" |
+  for connections in 1 100 3000; do
+    ratios --connections $connections --time 2s >"$scratch/sliced"
+    ratios --connections $connections --time "$((runs * 300))ms" --slice 300ms --launches "$runs" |
       paste "$scratch/sliced" - | awk -v connections=$connections '{
-        printf "%s, %s, sliced and unsliced: throughput %.3f and %.3f, CPU %.3f and %.3f\n",
+        printf "%s, %s, usual and long slices: throughput %.3f and %.3f, CPU %.3f and %.3f\n",
           connections, $1, $2, $5, $3, $6 }'
   done
 }
 
-sensitivity() {
+flat() {
+  for _ in $(seq $((runs / 2))); do
+    measure muxbench idle --backends epoll-level --connections 10,100,1k,10k --time 500ms
+    column epoll-level server_cpu_us_per_echo | sort -g | sed -n '1p;$p' | paste -s
+  done | awk '{ spread = 100 * ($2 / $1 - 1); flat += spread <= 5; all = all sprintf(" %.1f", spread) }
+    END { printf "dearest point over cheapest, in %%:%s; within 5%% in %d of %d\n", all, flat, NR }'
+}
+
+tail-ratio() {
   for _ in $(seq "$runs"); do
-    measure floor --backends epoll-level,handicapped --connections 100 --time 1s
-    echo "$(column handicapped cpu_ratio)" \
-      "$(grep -cE '^- At .*handicapped is .* (slower|costlier)' "$scratch/run/report.md")"
-  done | awk '{ sum += $1; called += $2 }
-    END { printf "called worse in %d of %d runs, mean CPU ratio %.3f\n", called, NR, sum / NR }'
+    measure muxbench --backends epoll-level,epoll-level --rate 20k
+    column 'epoll-level#2' p99_ratio{,_low,_high}
+  done | judge
+}
+
+knees() {
+  measure muxbench latency/knee --backends epoll-level,epoll-level,epoll-level,epoll-level,epoll-level
+  for copy in '' '#'{2..5}; do column "epoll-level$copy" knee_per_s{,_low,_high}; done
+}
+
+routes() {
+  measure muxbench --backends epoll-level --connections 100,1k,10k --network wire,loopback --placement split
+  echo "network, active, generator µs per echo, server busy, retransmissions"
+  column epoll-level network active client_cpu_us_per_echo server_busy_share retransmissions
+  echo "backend, churn, network, throughput over epoll-level's"
+  ratios() {
+    measure muxbench "$@" --connections 100 --network wire,loopback --time 600ms
+    tail -n +2 "$scratch/run/summary.csv" | cut -d , -f 3 | sort -u | while read -r backend; do
+      column "$backend" backend churn network throughput_ratio | paste -s
+    done
+  }
+  ratios
+  ratios --backends poll,epoll-level --churn
+}
+
+work() {
+  measure muxbench --work 0,20us --depth 1,16 --time 200ms --launches 4
+  tail -n +2 "$scratch/run/summary.csv" | cut -d , -f 3 | sort -u | while read -r backend; do
+    column "$backend" server_cpu_us_per_echo | paste -s |
+      awk -v backend="$backend" '{ printf "%s: %.1f µs more at depth 1, %.1f at 16\n", backend, $2 - $1, $4 - $3 }'
+  done
+}
+
+timers() {
+  measure floor --baseline at-once --external "$(served at-once pays-at-once)" \
+    --external "$(served 100ms pays-100ms)" --external "$(served 1s pays-1s)"
+  for name in 100ms 1s; do column $name backend throughput_ratio cpu_ratio; done |
+    xargs printf 'a timer of %s: throughput %.3f, CPU %.3f\n'
+}
+
+neighbour() {
+  need python3
+  measure muxbench --backends epoll-level --launches 1 --time 10ms
+  for core in $(grep -o '"cpus":\[[0-9,]*' "$scratch/run/trials.jsonl" | tr -c '0-9' ' '); do
+    taskset -c "$core" python3 -c '
+import random, time
+while True:
+    burst = random.expovariate(1 / 0.02)
+    until = time.process_time() + burst
+    while time.process_time() < until:
+        pass
+    time.sleep(random.expovariate(1 / 0.08))' &
+  done
+  for _ in $(seq "$runs"); do
+    measure muxbench --backends epoll-level,epoll-level --connections 100 --time 500ms
+    column 'epoll-level#2' {throughput,cpu,p99}_verdict
+  done | sort | uniq -c
+  jobs -p | xargs kill
+}
+
+# gated COUNT BACKEND FLAG...: the gate's exit statuses for a backend against epoll-level.
+gated() {
+  for _ in $(seq "$1"); do
+    rm -rf "$scratch/run"
+    local started=$SECONDS status=0
+    floor run --baseline old --external "$(served old epoll-level)" --external "$(served new "$2")" \
+      --fail-above 2% --max-time 25s "${@:3}" --figures cpu --out "$scratch/run" &>/dev/null || status=$?
+    echo "$status $((SECONDS - started))"
+  done | awk -v name="$2" '{ count[$1]++; if ($2 > longest) longest = $2 }
+    END { printf "%s: passed %d, failed %d, undecided %d of %d, in at most %d s\n",
+      name, count[0], count[1], count[3], NR, longest }'
+}
+
+gate() {
+  gated "$runs" epoll-level
+  gated "$runs" handicapped
+  gated 2 stalls --rate 10k
 }
 
 switch() {
@@ -85,9 +167,9 @@ lag() {
   echo "send lag at 1,000/s, median and p99 in µs: $(column epoll-level send_lag_p{50,99}_us)"
 }
 
-all=(precision back-to-back bias sensitivity switch scale lag)
+all=(precision back-to-back external bias flat tail-ratio knees routes work timers neighbour gate switch scale lag)
 (($#)) || set -- "${all[@]}"
-for check; do [[ " ${all[*]} " == *" $check "* ]] || fail "there is no check $check"; done
+for check; do [[ " ${all[*]} " == *" $check "* ]] || fail "there is no check $check; there are: ${all[*]}"; done
 build_with_floor
 for check; do
   echo "== $check"

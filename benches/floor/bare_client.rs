@@ -58,7 +58,9 @@ impl BareClient {
 
 /// The generator's CPU per echo over the bare client's, on one core and against one server.
 fn launch(connections: u64) -> Result<f64> {
-    let mut solo = Solo::plan(&format!("--backends epoll-level --connections {connections}"))?;
+    let mut solo = Solo::plan(&format!(
+        "--backends epoll-level --connections {connections} --network loopback --placement split"
+    ))?;
     let mut started = solo.start()?;
     let address = started.address().context("a server has an address")?.to_string();
     let mut bare = BareClient::connect(&address, connections)?;

@@ -1,14 +1,15 @@
 //! muxbench with yardsticks added: `cargo run --release --example floor -- ...`.
 //!
-//! It takes muxbench's own verbs, with the backends `bare`, `bare-large` and `handicapped`, and
+//! It takes muxbench's own verbs, with the bare and the burdened servers as further backends, and
 //! the verb `client`.
 
 mod bare_client;
 mod bare_server;
-mod handicapped;
+mod burdened;
 
 use std::process::ExitCode;
 
+use burdened::{Burdened, Handicapped, Pays, Stalls};
 use muxbench::backends::readiness::Readiness;
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -18,6 +19,10 @@ fn main() -> anyhow::Result<ExitCode> {
     Ok(muxbench::main(&[
         &bare_server::Bare,
         &bare_server::BareLarge,
-        &Readiness::<handicapped::Handicapped>::BACKEND,
+        &Readiness::<Burdened<Handicapped>>::BACKEND,
+        &Readiness::<Burdened<Pays<0>>>::BACKEND,
+        &Readiness::<Burdened<Pays<100>>>::BACKEND,
+        &Readiness::<Burdened<Pays<1000>>>::BACKEND,
+        &Readiness::<Burdened<Stalls>>::BACKEND,
     ]))
 }

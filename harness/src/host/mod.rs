@@ -7,7 +7,6 @@ mod files;
 mod limits;
 pub mod listeners;
 pub mod neighbours;
-#[allow(dead_code)]
 pub mod network;
 mod round_trip;
 pub mod sampler;

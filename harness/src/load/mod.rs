@@ -19,7 +19,6 @@ mod schedule;
 mod session;
 mod sockets;
 mod transport;
-#[allow(dead_code)]
 mod wire;
 
 pub use counts::{Latencies, SliceCounts};
