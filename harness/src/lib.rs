@@ -20,6 +20,7 @@ mod record;
 mod report;
 mod text;
 mod units;
+mod values;
 mod words;
 mod workload;
 

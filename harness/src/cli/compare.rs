@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::Args;
 
 use super::terminal::{FAILED, fresh_folder, print};
-use crate::plan::values::Percent;
 use crate::record::Record;
 use crate::report::{compare, wrapped};
+use crate::values::Percent;
 
 #[derive(Args)]
 pub struct Compare {

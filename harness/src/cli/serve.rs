@@ -8,7 +8,7 @@ use muxbench_backends::{
 
 use super::terminal::{print, usage};
 use crate::plan::contender::{Contender, Kind};
-use crate::plan::values::{Size, Time, Whole, Word};
+use crate::values::{Size, Time, Whole, Word};
 use crate::{catalogue, process};
 
 /// The table grows past this by itself, with a pause at each doubling.

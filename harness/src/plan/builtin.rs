@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::values::{canonical, unknown};
+use crate::values::{canonical, unknown};
 
 macro_rules! embedded {
     ($($name:literal),*) => {

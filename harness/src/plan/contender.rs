@@ -8,10 +8,10 @@ use muxbench_backends::{BASELINE, Backend, REGISTRY, SlowPolicy, Topology};
 use strum::VariantNames;
 
 use super::external::{External, ExternalSpec};
-use super::values::{canonical, unknown};
 use crate::catalogue;
 use crate::load::framing::HttpOptions;
 use crate::record::{self, HandOff, Protocol};
+use crate::values::{canonical, unknown};
 
 const MOST_CONTENDERS: usize = 64;
 

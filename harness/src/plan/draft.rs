@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::settings::Settings;
-use super::values::{canonical, unknown};
 use super::{builtin, file};
+use crate::values::{canonical, unknown};
 
 /// A part before its axes are crossed.
 pub struct Draft {

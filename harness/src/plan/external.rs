@@ -10,11 +10,11 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::values::{Typed, Word};
 use crate::agent::protocol::ExternalCommand;
 use crate::load::framing::{Framing, HttpOptions, text_or_file};
 use crate::privacy::scrub;
 use crate::record::{self, Protocol};
+use crate::values::{Typed, Word};
 
 /// What stands in a run folder for a header's value, a body or a password.
 const WITHHELD: &str = "...";

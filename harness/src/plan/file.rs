@@ -13,7 +13,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::settings::Settings;
-use super::values::unknown;
+use crate::values::unknown;
 use crate::workload::Axis;
 
 const MOST_BYTES: u64 = 256 * 1024;

@@ -14,7 +14,6 @@ mod routes;
 pub mod settings;
 #[cfg(test)]
 pub mod tests;
-pub mod values;
 
 pub use draft::{ad_hoc, drafts};
 pub use hosts::{Cores, Hosts};

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::contender::Contender;
 use super::external::{ExternalSpec, shareable_http};
-use super::values::{List, Percent, Time, Typed, Whole, Word};
 use crate::load::framing::HttpOptions;
 use crate::record::{Effort, Figure};
+use crate::values::{List, Percent, Time, Typed, Whole, Word};
 use crate::workload::{Axis, ListedAxes};
 
 pub const DEFAULT_TIMEOUT: &str = "5s";

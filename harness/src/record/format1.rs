@@ -119,7 +119,7 @@ struct Trial {
 enum CellOutcome {
     Measured {
         version: Option<String>,
-        shape: Shape,
+        shape: Box<Shape>,
         launches: Vec<Numbered>,
         latencies: Latencies,
     },
@@ -146,7 +146,7 @@ pub fn launches(line: &str) -> serde_json::Result<Vec<Launch>> {
             CellOutcome::Failed(reason) => add(0, Outcome::Failed(reason)),
             CellOutcome::Measured { version, shape, launches, mut latencies } => {
                 for Numbered { number, counts } in launches {
-                    let (version, shape) = (version.clone(), shape.clone());
+                    let (version, shape) = (version.clone(), Shape::clone(&shape));
                     let latencies = std::mem::take(&mut latencies);
                     let measured = Measured { version, shape, latencies, ..counts };
                     add(number, Outcome::Measured(Box::new(measured)));

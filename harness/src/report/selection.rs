@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use crate::plan::values::unknown;
 use crate::record::{Entry, Launch, Manifest, Part, Record};
+use crate::values::unknown;
 
 /// Labels of contenders.
 pub struct Selection {

@@ -11,7 +11,7 @@ use muxbench_backends::Work;
 use super::choices::{Arrivals, Network, Placement, Transport};
 use super::quantity::{Senders, TimeOrZero};
 use super::table::{Scope, Spec, axes};
-use crate::plan::values::{Active, Connections, Rate, Size, Whole, Word, Workers};
+use crate::values::{Active, Connections, Rate, Size, Whole, Word, Workers};
 
 axes! {
     Connections connections: Connections => u64 = Spec {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::values::{Active, Percent, Rate, Size, Time, Whole, Word, Workers};
 use crate::units;
+use crate::values::{Active, Percent, Rate, Size, Time, Whole, Word, Workers};
 
 /// A value with its unit. It displays as people read it.
 #[derive(Clone, Debug, PartialEq)]

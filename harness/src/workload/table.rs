@@ -61,7 +61,7 @@ impl<P> Spec<P> {
 macro_rules! axes {
     ($($variant:ident $field:ident: $input:ty => $value:ty = $spec:expr;)*) => {
         use super::quantity::{Context, Input, Quantity};
-        use crate::plan::values::{List, Typed};
+        use crate::values::{List, Typed};
 
         crate::words::words! {
             /// What can vary between cells. Its name is its flag.
