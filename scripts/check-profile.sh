@@ -13,11 +13,14 @@ shares_of_perf() {
   perf script -i "$scratch/perf.data" -C "$1" -F comm,ip,sym 2>/dev/null | awk -v RS= '
     /^ *swapper/ && !/softirq|schedule_idle/ { next }
     { total++ }
-    $2 !~ /^ffff/                                  { n[6]++; next }
-    /schedule|wake_up/                             { n[4]++; next }
-    /net_rx_action/ && !/tpacket_rcv/ || /recvfrom/ { n[2]++; next }
-    /sendto|tpacket_rcv/                           { n[3]++; next }
-    /epoll/                                        { n[1]++; next }
+    $2 !~ /^ffff/ { n[6]++; next }
+    # An interrupt is no part of what it interrupted, which is listed after it.
+    match($0, /asm_sysvec_[a-z_]+/)        { $0 = substr($0, 1, RSTART + RLENGTH) }
+    /schedule|wake_up|sock_def_readable/   { n[4]++; next }
+    /tpacket_rcv/                          { n[3]++; next }
+    /net_rx_action|call_function|recvfrom/ { n[2]++; next }
+    /sendto/                               { n[3]++; next }
+    /epoll/                                { n[1]++; next }
     /SYSCALL|el0_svc/ && !/64_sys_[a-z0-9_]+\n.*(_sys_call|invoke_syscall)/ { n[5]++; next }
     { n[7]++ }
     END { for (i = 1; i <= 7; i++) printf "%.1f ", 100 * n[i] / total }'

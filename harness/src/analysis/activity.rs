@@ -29,17 +29,18 @@ const FUNCTIONS: [(Activity, &str); 6] = [
     (
         Activity::Scheduler,
         "schedule __schedule preempt_schedule try_to_wake_up __wake_up wake_up_ ep_poll_callback \
-         sched_ttwu_pending finish_task_switch wait_woken",
+         sched_ttwu_pending finish_task_switch wait_woken sock_def_readable",
     ),
     (
         Activity::Send,
         "sys_send sock_sendmsg __sock_sendmsg sock_write_iter io_send tcp_sendmsg tcp_write_xmit \
          __tcp_transmit_skb tpacket_rcv",
     ),
+    // Receive steering announces packets with a call from another core, as a NIC would interrupt.
     (
         Activity::Receive,
         "sys_recv sock_recvmsg sock_read_iter io_recv tcp_recvmsg net_rx_action tcp_v4_rcv \
-         tcp_v6_rcv tcp_v4_do_rcv tcp_v6_do_rcv",
+         tcp_v6_rcv tcp_v4_do_rcv tcp_v6_do_rcv asm_sysvec_call_function",
     ),
     (
         Activity::Waiting,
@@ -50,7 +51,7 @@ const FUNCTIONS: [(Activity, &str); 6] = [
     (
         Activity::Other,
         "sys_ asm_exc_ asm_sysvec_ asm_common_interrupt el0_da el0_interrupt el1_interrupt \
-         handle_softirqs __do_softirq task_work_run",
+         rcu_core run_timer_softirq task_work_run",
     ),
     (Activity::KernelEntry, "entry_SYSCALL do_syscall_64 syscall_return_via_sysret el0_svc"),
 ];
@@ -101,6 +102,7 @@ mod tests {
             ("net_rx_action tcp_v4_rcv sock_def_readable __wake_up_sync_key", Scheduler),
             ("__do_sys_io_uring_enter io_submit_sqes io_send", Send),
             ("tcp_sendmsg asm_sysvec_apic_timer_interrupt update_curr", Other),
+            ("schedule asm_sysvec_call_function_single handle_softirqs", Receive),
             ("kthread worker_thread", Other),
         ] {
             let kernel: Vec<_> = kernel.split_whitespace().map(|it| format!("{it}_[k]")).collect();
