@@ -33,7 +33,7 @@ pub struct Colours(HashMap<String, Colour>);
 
 impl Colours {
     /// A built-in backend has its own. Any other contender takes the hue that is least used by
-    /// those it appears beside.
+    /// those it appears beside, and then in the whole record.
     pub fn of(parts: &[Part]) -> Self {
         let contenders = || parts.iter().flat_map(|part| &part.contenders);
         let own = |contender: &Contender| {
@@ -46,7 +46,9 @@ impl Colours {
                 parts.iter().filter(|it| it.contenders.iter().any(|it| it.label == *label));
             let beside = shared.flat_map(|part| &part.contenders);
             let taken = beside.filter_map(|it| colours.get(&it.label).copied()).counts();
-            let hue = (0..HUES.len()).map(nth).min_by_key(|hue| taken.get(hue));
+            let anywhere = colours.values().copied().counts();
+            let hue =
+                (0..HUES.len()).map(nth).min_by_key(|hue| (taken.get(hue), anywhere.get(hue)));
             colours.entry(label.clone()).or_insert(hue.unwrap_or(INK));
         }
         Self(colours)

@@ -8,6 +8,8 @@ use skrifa::{FontRef, MetadataProvider};
 /// For viewers of the SVG. Verdana's letters are about as wide.
 pub const FAMILY: &str = "DejaVu Sans, Verdana, sans-serif";
 
+const NO_BREAK: char = '\u{a0}';
+
 /// Regular, then bold.
 pub fn files() -> [&'static [u8]; 2] {
     [dejavu::sans::regular(), dejavu::sans::bold()]
@@ -65,9 +67,14 @@ impl Font {
 
     /// Breaks between words; in a word too long for a line, after a colon, a hyphen or anything.
     pub fn wrap(self, text: &str, room: f64) -> Vec<String> {
-        let text = legible(text);
+        // A number stays with its unit.
+        let mut text = legible(text);
+        for digit in '0'..='9' {
+            text = text.replace(&format!("{digit} "), &format!("{digit}{NO_BREAK}"));
+        }
         let fits = |text: &str| self.width(text.trim_end()) <= room;
-        let breaks: [fn(char) -> bool; 4] = [|c| c == ' ', |c| c == ':', |c| c == '-', |_| true];
+        let breaks: [fn(char) -> bool; 4] =
+            [|c| c == ' ', |c| c == ':', |c| c == '-' || c == NO_BREAK, |_| true];
         let mut pieces = vec![text.trim()];
         for is_break in breaks {
             let split = |piece| match fits(piece) {
@@ -83,6 +90,6 @@ impl Font {
                 _ => lines.push(piece.into()),
             }
         }
-        lines.iter().map(|line| line.trim().into()).collect()
+        lines.iter().map(|line| line.trim().replace(NO_BREAK, " ")).collect()
     }
 }

@@ -8,6 +8,8 @@ mod draw;
 mod font;
 mod picture;
 mod scale;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 

@@ -13,7 +13,7 @@ const ZERO_GAP: f64 = 0.15;
 
 pub struct Scale {
     title: String,
-    is_log: bool,
+    pub is_log: bool,
     /// Rising. The first and the last are the ends of the axis.
     pub ticks: Vec<(f64, String)>,
 }
@@ -98,7 +98,7 @@ fn extent(unit: Unit, estimates: &[Estimate]) -> (f64, f64) {
 
 fn linear_ticks(unit: Unit, least: f64, most: f64) -> Vec<f64> {
     let span = if most > least { most - least } else { 1.0 };
-    let rough = span / 5.0;
+    let rough = span / 6.0;
     let step = if unit == Unit::Bytes {
         rough.log2().ceil().exp2()
     } else {

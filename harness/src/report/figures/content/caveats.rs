@@ -2,15 +2,18 @@
 
 use itertools::Itertools;
 
-use super::conditions::{Conditions, listed};
+use super::conditions::Conditions;
 use super::subject::Subject;
-use crate::analysis::{Flag, Grid, Metric, Row};
+use crate::analysis::{Flag, Grid, Row};
 use crate::report::figures::chart::Symbol;
+use crate::report::prose::listed;
 
+pub const GENERATOR_LIMITED: Symbol = Symbol::Circle;
+pub const OVERLOADED: Symbol = Symbol::Triangle;
 const CAVEATS: [(Flag, Symbol, &str); 7] = [
     (Flag::Sharded, Symbol::Square, "Several server processes shared the connections."),
-    (Flag::ClientBound, Symbol::Circle, "Limited by the load generator, not by the server."),
-    (Flag::Saturated, Symbol::Triangle, "The offered rate was not met."),
+    (Flag::ClientBound, GENERATOR_LIMITED, "Limited by the load generator, not by the server."),
+    (Flag::Saturated, OVERLOADED, "The offered rate was not met."),
     (Flag::Unanswered, Symbol::Diamond, "Some requests had no reply in time."),
     (Flag::Disturbed, Symbol::Diamond, "Other programs took over 10% of the cores."),
     (Flag::Oversubscribed, Symbol::Diamond, "The workers did not have a core each."),
@@ -19,12 +22,16 @@ const CAVEATS: [(Flag, Symbol, &str); 7] = [
 const MOST_GAPS_NOTED: usize = 3;
 
 fn applies(flag: Flag, row: &Row, subject: &Subject) -> bool {
-    // Memory is read before the load starts.
-    row.has(flag) && (subject.metric != Metric::UserMemory || flag == Flag::Sharded)
+    row.has(flag) && (subject.is_under_load() || flag == Flag::Sharded)
 }
 
 pub fn symbols(row: &Row, subject: &Subject) -> Vec<Symbol> {
     CAVEATS.iter().filter(|it| applies(it.0, row, subject)).map(|it| it.1).dedup().collect()
+}
+
+/// The same symbols, as text.
+pub fn remark(row: &Row, subject: &Subject) -> String {
+    symbols(row, subject).into_iter().map(Symbol::character).collect()
 }
 
 pub fn has_other_protocol(row: &Row) -> bool {
@@ -69,7 +76,7 @@ pub fn gaps(grid: &Grid, cells: &[usize]) -> Option<String> {
     let missing = contenders.filter_map(|(at, it)| Some((place(at)?, &it.label))).collect_vec();
     let gap = |place: &String| {
         let alike = missing.iter().filter(|it| it.0 == *place).map(|it| it.1).collect_vec();
-        listed(&alike) + place
+        listed(alike) + place
     };
     let gaps = missing.iter().map(|it| &it.0).unique().map(gap).collect_vec();
     let more = if gaps.len() > MOST_GAPS_NOTED { "; and more" } else { "" };

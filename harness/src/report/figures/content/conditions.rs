@@ -1,12 +1,15 @@
 //! The conditions of a measurement, in words for someone who has only the figure.
 
 use itertools::Itertools;
+use muxbench_backends::Work;
 use strum::VariantArray;
 
 use crate::analysis::Grid;
 use crate::record::Manifest;
+use crate::report::conditions;
+use crate::report::prose::listed;
 use crate::units;
-use crate::workload::{Axis, Network, Placement, Point, Transport};
+use crate::workload::{Arrivals, Axis, Network, Point, Transport};
 
 /// The machine and the build, for a figure's footer.
 pub fn machine(manifest: &Manifest) -> String {
@@ -17,50 +20,28 @@ pub fn machine(manifest: &Manifest) -> String {
     format!("{}, {cores}{kind}, Linux {}{load}. {}.", host.cpu_model, host.kernel, manifest.build)
 }
 
-/// `a`, `a and b`, `a, b and c`.
-pub fn listed<T: AsRef<str>>(items: &[T]) -> String {
-    match items {
-        [] => String::new(),
-        [only] => only.as_ref().into(),
-        [most @ .., last] => {
-            format!("{} and {}", most.iter().map(T::as_ref).join(", "), last.as_ref())
-        }
-    }
-}
-
 pub fn capitalised(text: &str) -> String {
     let mut chars = text.chars();
     chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
 }
 
 /// A noun phrase, which can follow "with".
-fn phrase(point: &Point, axis: Axis) -> Option<String> {
-    let value = point.get(axis)?;
-    Some(match axis {
-        Axis::Knee => return None,
-        Axis::Size => format!("{value} messages"),
-        Axis::Depth => format!("{} in flight on each connection", value.counted("message")),
-        Axis::Rate => format!("{value} requests per second"),
-        Axis::Work if value.number() == Some(0.0) => "no work per request".into(),
-        Axis::Work => format!("{value} of work per request"),
-        Axis::SlowCost => format!("a slow request of {value}"),
-        Axis::SlowWork if point.slow_work == Some(muxbench_backends::Work::Blocking) => {
-            "slow requests that block".into()
+fn phrase(point: &Point, axis: Axis, varies: bool) -> Option<String> {
+    match axis {
+        Axis::Knee => None,
+        Axis::Active if point.active?.percent.is_some() => point.phrase(axis),
+        Axis::Arrivals if point.arrivals? == Arrivals::Poisson => Some("random arrivals".into()),
+        Axis::SlowCost => Some(format!("a slow request of {}", point.get(axis)?)),
+        Axis::SlowWork => Some(match point.slow_work? {
+            Work::Blocking => "slow requests that block".into(),
+            Work::Cpu => "slow requests that compute".into(),
+        }),
+        // Not "loopback", as they may lead to another machine.
+        Axis::Network if point.network? == Network::Loopback => {
+            (varies && point.transport != Some(Transport::Unix)).then(|| "ordinary sockets".into())
         }
-        Axis::SlowWork => "slow requests that compute".into(),
-        Axis::WorkingSet if value.number() == Some(0.0) => "no data read per turn".into(),
-        Axis::WorkingSet => format!("{value} read per turn"),
-        Axis::Generators => value.counted("load generator"),
-        Axis::Transport if point.transport == Some(Transport::Unix) => "Unix sockets".into(),
-        Axis::Network if point.network == Some(Network::Wire) => "a virtual network link".into(),
-        // Ordinary sockets go without saying, and may lead to another machine.
-        Axis::Network => return None,
-        Axis::Placement if point.tasks.is_none() => match point.placement? {
-            Placement::Split => "clients on other cores".into(),
-            Placement::Shared => "clients on the server's cores".into(),
-        },
-        _ => point.phrase(axis)?,
-    })
+        _ => conditions::value(point, axis),
+    }
 }
 
 /// Describes some cells of a grid: those that one figure shows.
@@ -78,12 +59,12 @@ impl<'a> Conditions<'a> {
         Self { points, first: cells.first().copied().unwrap_or(0), varied }
     }
 
-    /// What the cells have in common, without the most ordinary values.
-    pub fn common(&self) -> String {
+    /// What the cells have in common, on the axes that matter, but for the most ordinary values.
+    pub fn common(&self, matters: impl Fn(Axis) -> bool) -> String {
         let point = &self.points[self.first];
         let fixed = Axis::VARIANTS.iter().filter(|axis| !self.varied.contains(axis));
-        let told = fixed.filter(|&&axis| !point.is_ordinary(axis));
-        capitalised(&told.filter_map(|&axis| phrase(point, axis)).join(", "))
+        let told = fixed.filter(|&&axis| matters(axis) && !point.is_ordinary(axis));
+        capitalised(&told.filter_map(|&axis| phrase(point, axis, false)).join(", "))
     }
 
     /// What tells a cell from the others; empty if it is alone.
@@ -94,6 +75,6 @@ impl<'a> Conditions<'a> {
     /// The same, without the axis that the cell's curve runs along.
     pub fn of_curve(&self, cell: usize, along: Option<Axis>) -> String {
         let axes = self.varied.iter().filter(|&&axis| Some(axis) != along);
-        listed(&axes.filter_map(|&axis| phrase(&self.points[cell], axis)).collect_vec())
+        listed(axes.filter_map(|&axis| phrase(&self.points[cell], axis, true)))
     }
 }

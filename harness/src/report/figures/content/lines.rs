@@ -47,7 +47,8 @@ pub fn along(
     let target_us = grid.part.p99_target.as_secs_f64() * 1e6;
     let level = (axis == Axis::Rate && subject.metric == Metric::P99)
         .then(|| Guide { at: target_us, label: "target".into() });
-    let mut backends = grid.part.contenders.iter().filter_map(|it| it.kind.backend());
+    let shown = grid.rows().filter(|row| subject.estimate(row).is_some());
+    let mut backends = shown.filter_map(|row| row.contender.kind.backend());
     let limit = libc::FD_SETSIZE as f64;
     let meets_limit =
         axis == Axis::Connections && x.holds(limit) && backends.any(|it| it.classically_limited);
@@ -65,9 +66,13 @@ pub fn percentiles(grid: &Grid, cells: &[usize], subject: &Subject, colours: &Co
     let line = |row: &Row| {
         let point = |(quantile, latency_us): (&f64, Option<f64>)| {
             let (x, y) = ((1.0 / (1.0 - quantile)).round(), Estimate::point(latency_us?));
-            Some(Point { x, y, symbols: caveats::symbols(row, subject) })
+            Some(Point { x, y, symbols: Vec::new() })
         };
-        QUANTILES.iter().zip(row.latency.quantiles_us).map(point).collect()
+        let mut points = QUANTILES.iter().zip(row.latency.quantiles_us).map(point).collect_vec();
+        if let Some(last) = points.iter_mut().flatten().next_back() {
+            last.symbols = caveats::symbols(row, subject);
+        }
+        points
     };
     let panel = |&cell: &usize| Panel {
         title: capitalised(&conditions.of_cell(cell)),
@@ -93,8 +98,7 @@ pub fn timeline(rows: &[Row], subject: &Subject, colours: &Colours) -> Curves {
             Some(Point { x, y, symbols: Vec::new() })
         };
         let points = steps.iter().enumerate().filter(|step| *step.1 > 0).map(point).collect_vec();
-        let symbols = caveats::symbols(row, subject).into_iter().map(|it| it.character());
-        let title = format!("{} {}", caveats::name(row), String::from_iter(symbols));
+        let title = format!("{} {}", caveats::name(row), caveats::remark(row, subject));
         let line = Line { names: Vec::new(), colour: colours.get(row.label()), points };
         (!line.points.is_empty()).then(|| Panel { title, items: vec![line] })
     };

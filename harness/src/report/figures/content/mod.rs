@@ -29,17 +29,27 @@ pub fn charts(grid: &Grid, figure: Figure, colours: &Colours) -> Vec<Chart> {
     let subject = &Subject::of(figure, grid);
     let count = |cell: usize| grid.cells[cell].iter().filter_map(|it| subject.estimate(it)).count();
     let reached = grid.sweeps().into_iter().map(|(_, cells)| cells).collect_vec();
-    let has_values = |cells: &&Vec<usize>| cells.iter().any(|&cell| count(cell) > 0);
-    let curves = reached.iter().filter(has_values).cloned().collect_vec();
+    let trimmed = |cells: &Vec<usize>| {
+        let has_values = |&cell: &usize| count(cell) > 0;
+        Some(
+            cells[cells.iter().position(has_values)?..=cells.iter().rposition(has_values)?]
+                .to_vec(),
+        )
+    };
+    let curves = reached.iter().filter_map(trimmed).collect_vec();
     let filled = curves.concat().into_iter().filter(|&cell| count(cell) > 0).collect_vec();
     let key_cells = || {
         let key = grid.key_cells().into_iter().filter(|cell| filled.contains(cell));
         key.take(MOST_KEY_CELLS).collect_vec()
     };
+    let matters = |axis| {
+        subject.is_under_load()
+            || matches!(axis, Axis::Connections | Axis::Transport | Axis::Network)
+    };
     let chart = |cells: &[usize], plot: Plot| {
         let caption = Caption {
             title: title::of(grid, cells, subject),
-            subtitle: Conditions::of(grid, cells).common(),
+            subtitle: Conditions::of(grid, cells).common(matters),
             notes: notes(grid, cells, figure, subject, &plot),
             footer: String::new(),
         };
@@ -83,22 +93,20 @@ fn curve_axis(grid: &Grid, curves: &[Vec<usize>]) -> Option<Axis> {
 /// A panel for each cell, with a bar for each contender.
 fn bar_plot(grid: &Grid, cells: &[usize], subject: &Subject, colours: &Colours) -> Plot {
     let absence = |row: &Row| if row.is_measured() { "unknown" } else { row.state.word() };
-    let remark =
-        |row: &Row| caveats::symbols(row, subject).iter().map(|it| it.character()).collect();
     let (title, unit) = (&subject.title, subject.metric.unit());
     if subject.layers.is_empty() {
         let value = |row: &Row| Value {
             name: caveats::name(row),
             colour: colours.get(row.label()),
             estimate: subject.estimate(row).ok_or(absence(row)),
-            remark: remark(row),
+            remark: caveats::remark(row, subject),
         };
         return bars::values(title, unit, &panels(grid, cells, value));
     }
     let stack = |row: &Row| Stack {
         name: caveats::name(row),
         amounts: subject.amounts(row).ok_or(absence(row)),
-        remark: remark(row),
+        remark: caveats::remark(row, subject),
     };
     let layers = subject.layers.iter().map(|layer| layer.1).collect_vec();
     bars::stacks(title, unit, &layers, &panels(grid, cells, stack))
@@ -130,6 +138,8 @@ fn notes(
             let has_bands = points.any(|point| point.y.interval.is_some());
             reading.extend(has_bands.then_some("Bands are 95% confidence intervals."));
             reading.extend(lines().any(|line| line.names.len() > 1).then_some(&*shared));
+            let limit = "FD_SETSIZE is the limit of libc's descriptor sets.";
+            reading.extend(plot.upright.as_ref().map(|_| limit));
             gaps = caveats::gaps(grid, cells);
         }
         Plot::Bars(plot) => {

@@ -46,7 +46,7 @@ impl Subject {
             Figure::P99 => (P99, "99th-percentile latency"),
             Figure::Percentiles => (P99, "Latency by percentile"),
             Figure::Timeline => (P99, "Worst latency of the other requests"),
-            Figure::SlowTime => (SlowMean, "Time to answer a slow request"),
+            Figure::SlowTime => (SlowMean, "Slow requests' reply time"),
             Figure::EmptyAccepts => (EmptyAccepts, "Failed accepts per connection"),
             Figure::HandOff => (HandOff, "Time per hand-off, calls included"),
             Figure::SwitchCost => (SwitchCost, "Time to switch to the next task"),
@@ -66,6 +66,11 @@ impl Subject {
             _ => &[],
         };
         Self { metric, title: title.into(), aspect, layers }
+    }
+
+    /// Memory is read before the load starts.
+    pub fn is_under_load(&self) -> bool {
+        self.metric != Metric::UserMemory
     }
 
     /// Each layer's amount. A measured difference below zero counts as none.

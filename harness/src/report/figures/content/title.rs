@@ -3,26 +3,26 @@
 use itertools::Itertools;
 
 use super::caveats;
-use super::conditions::{Conditions, listed};
+use super::conditions::{Conditions, capitalised};
 use super::subject::Subject;
 use crate::analysis::stats::Estimate;
 use crate::analysis::{Aspect, Flag, Grid, MARGIN, Metric, Row, Unit, Verdict};
-use crate::units;
+use crate::report::prose::{self, agreeing, percent_bound};
+use crate::report::standing::{is_copy, reach};
 use crate::workload::Axis;
 
-/// From this factor on, a difference is told as "times" and not in percent, and a rise as "far".
+/// From this factor on, a difference is told in times and not in percent, and a rise is steep.
 const LARGE: f64 = 2.0;
+/// A gap has closed if no more than this share of it can be left.
+const CLOSED: f64 = 0.25;
 const MOST_NAMES: usize = 3;
 
 pub fn of(grid: &Grid, cells: &[usize], subject: &Subject) -> String {
     let shown = Shown { grid, cells, subject, conditions: Conditions::of(grid, cells) };
-    let result = match subject.aspect {
-        Some(aspect) => (shown.divergence(aspect))
-            .or_else(|| shown.convergence(aspect))
-            .or_else(|| shown.widest_gap(aspect))
-            .or_else(|| shown.tie(aspect)),
-        None => shown.range(),
-    };
+    let result = shown.overload().or_else(|| match subject.aspect {
+        Some(it) => shown.divergence(it).or_else(|| shown.widest_gap(it)).or_else(|| shown.tie(it)),
+        None => shown.values(),
+    });
     result.unwrap_or_else(|| subject.title.clone())
 }
 
@@ -45,66 +45,64 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// The factor by which the two differ at the least, whichever way.
-    fn sure_gap(&self) -> f64 {
+    /// By which the two differ, whichever way.
+    fn factor(&self) -> f64 {
+        self.cost.value.max(self.cost.value.recip())
+    }
+
+    /// The least that the interval allows for that.
+    fn least_factor(&self) -> f64 {
         self.cost.interval.map_or(1.0, |(low, high)| low.max(high.recip()))
     }
 }
 
-/// Whether a title may rest on the row without a word of warning.
-fn is_sound(row: &Row) -> bool {
-    ![Flag::Sharded, Flag::Unanswered, Flag::Disturbed].into_iter().any(|flag| row.has(flag))
-}
-
-/// Whether `high` is surely above `factor` times `low`.
-fn exceeds(high: Estimate, factor: f64, low: Estimate) -> bool {
-    low.interval.is_some_and(|(_, top)| high.is_above(factor * top))
-}
-
-/// To two digits, which is all that a title needs.
-fn rounded(value: f64) -> String {
-    units::number(format!("{value:.1e}").parse().unwrap_or(value))
-}
-
-/// `15`, or `12 to 15`.
-fn span(values: impl Iterator<Item = f64>, show: impl Fn(f64) -> String) -> String {
-    let ends = values.minmax().into_option().map(|(least, most)| [show(least), show(most)]);
-    ends.into_iter().flatten().dedup().join(" to ")
+fn rises_steeply(from: Estimate, to: Estimate) -> bool {
+    to.value >= LARGE * from.value && from.interval.is_some_and(|(_, high)| to.is_above(high))
 }
 
 fn names(comparisons: &[Comparison]) -> String {
-    listed(&comparisons.iter().map(|it| it.row.label()).collect_vec())
+    prose::names(comparisons.iter().map(|it| it.row))
 }
 
 impl<'a> Shown<'a> {
-    /// None without a verdict.
+    fn baseline(&self, cell: usize) -> &'a Row<'a> {
+        &self.grid.cells[cell][self.grid.part.baseline]
+    }
+
+    /// None without a verdict, or if either value carries a warning that the title would lack.
     fn compare(&self, aspect: Aspect, cell: usize, contender: usize) -> Option<Comparison<'a>> {
         let rows = &self.grid.cells[cell];
         let row = &rows[contender];
         let verdict = row.verdict(aspect, rows).ok()?;
-        let is_fair = is_sound(row) && is_sound(&rows[self.grid.part.baseline]);
-        is_fair.then_some(Comparison { cell, row, verdict, cost: aspect.cost(row)? })
+        let symbols = [row, self.baseline(cell)].map(|row| caveats::symbols(row, self.subject));
+        // The verdict has already allowed for the generator's limit.
+        let is_sound = symbols.iter().flatten().all(|&it| it == caveats::GENERATOR_LIMITED);
+        let is_ranked = !is_copy(row) || verdict == Verdict::Same;
+        (is_sound && is_ranked).then_some(Comparison {
+            cell,
+            row,
+            verdict,
+            cost: aspect.cost(row)?,
+        })
     }
 
     /// For each contender that has any, its comparisons in the order of the cells.
     fn comparisons(&self, aspect: Aspect) -> Vec<Vec<Comparison<'a>>> {
         let of = |contender| {
-            self.cells
-                .iter()
-                .filter_map(|&cell| self.compare(aspect, cell, contender))
-                .collect_vec()
+            self.cells.iter().filter_map(|&it| self.compare(aspect, it, contender)).collect_vec()
         };
         (0..self.grid.part.contenders.len()).map(of).filter(|it| !it.is_empty()).collect()
     }
 
-    /// The axis, if the figure is a single curve along it.
+    /// The axis, if the cells differ along no other.
     fn axis(&self) -> Option<Axis> {
-        let mut curves =
-            self.cells.iter().map(|&it| self.conditions.of_curve(it, self.grid.layout.across));
-        self.grid.layout.across.filter(|_| self.cells.len() > 2 && curves.all(|it| it.is_empty()))
+        let across = self.grid.layout.across;
+        across.filter(|_| {
+            self.cells.iter().all(|&it| self.conditions.of_curve(it, across).is_empty())
+        })
     }
 
-    fn within(&self, cell: usize, claim: String) -> String {
+    fn in_cell(&self, cell: usize, claim: String) -> String {
         match self.conditions.of_cell(cell) {
             setting if setting.is_empty() => claim,
             setting => format!("With {setting}, {claim}"),
@@ -112,108 +110,110 @@ impl<'a> Shown<'a> {
     }
 
     /// The verb for one and for several, and what it is said of.
-    fn words(&self, aspect: Aspect) -> ([&'static str; 2], &'static str) {
+    fn words(&self, aspect: Aspect) -> (&'static str, &'static str, &'static str) {
         match aspect {
-            Aspect::Cpu => (["needs", "need"], "CPU"),
-            Aspect::Throughput if self.subject.metric == Metric::Knee => {
-                (["sustains", "sustain"], "load")
-            }
-            Aspect::Throughput => (["has", "have"], "throughput"),
-            Aspect::P99 => (["has", "have"], "99th-percentile latency"),
+            Aspect::Cpu => ("needs", "need", "CPU"),
+            _ if self.subject.metric == Metric::Knee => ("sustains", "sustain", "load"),
+            Aspect::Throughput => ("has", "have", "throughput"),
+            Aspect::P99 => ("has", "have", "99th-percentile latency"),
         }
+    }
+
+    /// "With 100,000 requests a second, only threads cannot keep up". Its latency then depends on
+    /// how long the load lasts, so no ratio is given.
+    fn overload(&self) -> Option<String> {
+        let cell = *self
+            .cells
+            .iter()
+            .find(|&&it| self.grid.cells[it].iter().any(|it| it.has(Flag::Saturated)))?;
+        let rows = &self.grid.cells[cell];
+        let is_plain = |row: &Row| {
+            let symbols = caveats::symbols(row, self.subject);
+            row.is_measured()
+                && !caveats::has_other_protocol(row)
+                && symbols.iter().all(|&it| it == caveats::OVERLOADED)
+        };
+        let behind = rows.iter().filter(|row| row.has(Flag::Saturated)).collect_vec();
+        let is_told = matches!(self.subject.metric, Metric::P50 | Metric::P99)
+            && rows.iter().all(is_plain)
+            && behind.len() < rows.len().min(MOST_NAMES + 1);
+        let claim = format!("only {} cannot keep up", prose::names(behind));
+        is_told.then(|| capitalised(&self.in_cell(cell, claim)))
     }
 
     /// "Idle connections slow select and poll, but not epoll-level"
     fn divergence(&self, aspect: Aspect) -> Option<String> {
-        let actives =
-            self.cells.iter().map(|&it| self.grid.part.cells[it].active.map(|it| it.count));
+        let active = |&cell: &usize| self.grid.part.cells[cell].active.map(|it| it.count);
         let cause = match self.axis()? {
             _ if self.subject.metric.unit() == Unit::Ratio => return None,
-            Axis::Connections if { actives }.all_equal() => "Idle connections",
+            Axis::Connections if self.cells.iter().map(active).all_equal() => "Idle connections",
             Axis::Connections => "More connections",
             _ => return None,
         };
         // The row's own figure, turned so that less is better.
         let own = |row: &Row| {
-            let estimate = self.subject.estimate(row).filter(|it| it.value > 0.0)?;
+            let estimate = self.subject.estimate(row).filter(|it| it.is_above(0.0))?;
             Some(if aspect == Aspect::Throughput { estimate.map(f64::recip) } else { estimate })
         };
         let last_if_slowed = |curve: &Vec<Comparison<'a>>| {
             let (first, last) = (curve[0], curve[curve.len() - 1]);
             let falls_behind =
-                last.verdict == Verdict::Worse && exceeds(last.cost, LARGE, first.cost);
-            (falls_behind && exceeds(own(last.row)?, LARGE, own(first.row)?)).then_some(last)
+                last.verdict == Verdict::Worse && rises_steeply(first.cost, last.cost);
+            (falls_behind && rises_steeply(own(first.row)?, own(last.row)?)).then_some(last)
         };
         let slowed = self.comparisons(aspect).iter().filter_map(last_if_slowed).collect_vec();
-        let baseline =
-            self.cells.iter().map(|&cell| &self.grid.cells[cell][self.grid.part.baseline]);
-        let baseline = baseline.filter_map(own).collect_vec();
-        let is_level = baseline.iter().all(|it| it.value <= baseline[0].value * (1.0 + MARGIN));
+        let baseline = self.cells.iter().map(|&cell| Some(own(self.baseline(cell))?.value));
+        let is_level = baseline
+            .collect::<Option<Vec<_>>>()
+            .is_some_and(|values| values.iter().all(|&value| value <= values[0] * (1.0 + MARGIN)));
         let contrast = if is_level { ", but not" } else { " far more than" };
-        let claim =
-            format!("{cause} slow {}{contrast} {}", names(&slowed), self.grid.baseline_label());
+        let (names, baseline) = (names(&slowed), self.grid.baseline_label());
+        let claim = format!("{cause} slow {names}{contrast} {baseline}");
         (1..=MOST_NAMES).contains(&slowed.len()).then_some(claim)
     }
 
-    /// "With 3k active, poll catches up with epoll-level", or how far the gap narrows.
-    fn convergence(&self, aspect: Aspect) -> Option<String> {
-        self.axis()?;
-        let (baseline, all) = (self.grid.baseline_label(), self.comparisons(aspect));
-        // Only where the widest gap of all is at the start, and closes to a fraction of itself.
-        let widest = all.iter().flatten().max_by(|a, b| a.sure_gap().total_cmp(&b.sure_gap()))?;
-        let curve = all.iter().find(|it| it[0].row.label() == widest.row.label())?;
-        let (first, last, name) = (curve[0], curve[curve.len() - 1], widest.row.label());
-        let (_, noun) = self.words(aspect);
-        let is_wide = first.cost.value - 1.0 > (widest.sure_gap() - 1.0) / LARGE;
-        let closes = last.cost.is_below(1.0 + (first.cost.value - 1.0) / 4.0);
-        if first.verdict != Verdict::Worse || !is_wide || !closes {
-            return None;
-        }
-        let is_level = |it: &&Comparison| matches!(it.verdict, Verdict::Same | Verdict::Better);
-        if let Some(from) = curve.iter().rev().take_while(is_level).last() {
-            let claim = format!("{name} has caught up with {baseline} in {noun}");
-            return Some(self.within(from.cell, claim));
-        }
-        let [from, to] = [first, last].map(|it| Unit::Ratio.show(it.cost.value));
-        let claim =
-            format!("the {noun} gap between {name} and {baseline} shrinks from {from} to {to}");
-        (last.verdict == Verdict::Worse).then(|| self.within(last.cell, claim))
-    }
-
-    /// "With 5k connections, select and poll need 14 to 15 times the CPU of epoll-level"
+    /// "With 1 active, select and poll need 26 times the CPU of epoll-level", and where that ends.
     fn widest_gap(&self, aspect: Aspect) -> Option<String> {
         let differs = |it: &Comparison| matches!(it.verdict, Verdict::Better | Verdict::Worse);
         let all = self.comparisons(aspect).concat().into_iter().filter(differs);
-        let all = all.sorted_by(|a, b| b.sure_gap().total_cmp(&a.sure_gap())).collect_vec();
+        let all = all.sorted_by(|a, b| b.least_factor().total_cmp(&a.least_factor())).collect_vec();
         let widest = *all.first()?;
-        let factor = |it: &Comparison| it.cost.value.max(it.cost.value.recip());
-        let is_large = factor(&widest) >= LARGE;
+        let kind = |it: &Comparison| (it.cell, it.verdict, it.factor() >= LARGE);
         let is_alike = |it: &Comparison| {
-            (it.cell, it.verdict, factor(it) >= LARGE) == (widest.cell, widest.verdict, is_large)
-                && factor(it) - 1.0 >= (factor(&widest) - 1.0) / LARGE
+            kind(it) == kind(&widest) && LARGE * (it.factor() - 1.0) >= widest.factor() - 1.0
         };
-        let mut alike = all.into_iter().filter(is_alike).take(MOST_NAMES).collect_vec();
-        alike.sort_by_key(|it| it.row.series.contender);
+        let alike = all.into_iter().filter(is_alike).take(MOST_NAMES).collect_vec();
 
-        let ((verbs, noun), baseline) = (self.words(aspect), self.grid.baseline_label());
-        let (names, verb) = (names(&alike), verbs[usize::from(alike.len() > 1)]);
+        let ((one, several, noun), baseline) = (self.words(aspect), self.grid.baseline_label());
+        let (names, verb) = (names(&alike), agreeing(alike.len(), one, several));
         let has_more = (widest.verdict == Verdict::Worse) != (aspect == Aspect::Throughput);
-        let times = span(alike.iter().map(factor), rounded);
-        let percent = |of: fn(f64) -> f64| {
-            span(alike.iter().map(|it| 100.0 * of(factor(it))), |it| format!("{it:.0}%"))
-        };
-        let claim = match (is_large, has_more) {
-            (true, true) => format!("{names} {verb} {times} times the {noun} of {baseline}"),
-            (true, false) => format!("{baseline} {} {times} times the {noun} of {names}", verbs[0]),
-            (false, true) => {
-                format!("{names} {verb} {} more {noun} than {baseline}", percent(|it| it - 1.0))
+        let factors = || alike.iter().map(Comparison::factor);
+        let claim = if widest.factor() >= LARGE {
+            let times = prose::span(Unit::Count, factors())?;
+            match has_more {
+                true => format!("{names} {verb} {times} times the {noun} of {baseline}"),
+                false => format!("{baseline} {one} {times} times the {noun} of {names}"),
             }
-            (false, false) => {
-                let less = percent(|it| 1.0 - it.recip());
-                format!("{names} {verb} {less} less {noun} than {baseline}")
-            }
+        } else {
+            let share = |factor: f64| if has_more { factor - 1.0 } else { 1.0 - factor.recip() };
+            let (least, most) = factors().map(share).minmax().into_option()?;
+            let [least, most] = [least, most].map(|share| format!("{:.0}%", 100.0 * share));
+            let way = if has_more { "more" } else { "less" };
+            format!("{names} {verb} {} {way} {noun} than {baseline}", prose::range(least, most))
         };
-        Some(self.within(widest.cell, claim))
+        Some(self.in_cell(widest.cell, claim + &self.closing(aspect, &alike).unwrap_or_default()))
+    }
+
+    /// "; with 2,000 active, the gap is at most 5%", if the gaps have all closed by the curve's end.
+    fn closing(&self, aspect: Aspect, gaps: &[Comparison]) -> Option<String> {
+        let last = *self.axis().and(self.cells.last())?;
+        let left = |gap: &Comparison| {
+            let left = reach(self.compare(aspect, last, gap.row.series.contender)?.cost)?;
+            (left <= CLOSED * (gap.factor() - 1.0).min(1.0)).then_some(left)
+        };
+        let most = gaps.iter().map(left).fold_options(MARGIN, f64::max)?;
+        let setting = self.conditions.of_cell(last);
+        Some(format!("; with {setting}, the gap is at most {}", percent_bound(most)))
     }
 
     /// "mio and tokio are within 2% of epoll-level in CPU"
@@ -222,38 +222,47 @@ impl<'a> Shown<'a> {
             curve.len() == self.cells.len() && curve.iter().all(|it| it.verdict == Verdict::Same)
         };
         let tied = self.comparisons(aspect).iter().filter(is_tied).map(|it| it[0]).collect_vec();
-        let verb = if tied.len() > 1 { "are" } else { "is" };
-        let (baseline, (_, noun)) = (self.grid.baseline_label(), self.words(aspect));
-        let claim =
-            format!("{} {verb} within {}% of {baseline} in {noun}", names(&tied), MARGIN * 100.0);
-        (!tied.is_empty()).then_some(claim)
+        let (names, verb) = (names(&tied), agreeing(tied.len(), "is", "are"));
+        let (baseline, (.., noun)) = (self.grid.baseline_label(), self.words(aspect));
+        let margin = percent_bound(MARGIN);
+        (!tied.is_empty())
+            .then(|| format!("{names} {verb} within {margin} of {baseline} in {noun}"))
     }
 
-    /// For figures that get no verdict: the least and the greatest value in the last cell that
-    /// allows it. "System calls per echo: from 2 for threads to 3 for epoll-oneshot"
-    fn range(&self) -> Option<String> {
-        let (subject, unit) = (self.subject, self.subject.metric.unit());
+    /// For what gets no verdict, the values without a ranking, from the last cell in which none
+    /// carries a warning: "Memory per idle connection: 42 KiB for threads; 4 KiB for 5 others"
+    fn values(&self) -> Option<String> {
+        let subject = self.subject;
         let of_cell = |&cell: &usize| {
             let rows = self.grid.cells[cell].iter();
             let shown = rows.filter_map(|row| Some((row, subject.estimate(row)?))).collect_vec();
-            let is_plain = |row: &Row| {
-                caveats::symbols(row, subject).is_empty() && !caveats::has_other_protocol(row)
+            let is_plain = |(row, estimate): &(&Row, Estimate)| {
+                caveats::symbols(row, subject).is_empty()
+                    && !caveats::has_other_protocol(row)
+                    && estimate.interval.map_or(estimate.value, |(low, _)| low) >= 0.0
             };
-            let ends = shown.iter().minmax_by(|a, b| a.1.value.total_cmp(&b.1.value));
-            let (&(lowest, least), &(highest, most)) = ends.into_option()?;
-            let bounds = |it: Estimate| it.interval.unwrap_or((it.value, it.value));
-            let (from, to) = (unit.show(least.value), unit.show(most.value));
-            let are_apart = from != to && bounds(most).0 > bounds(least).1 * (1.0 + MARGIN);
-            let values = match shown.len() {
-                _ if !is_plain(lowest) || !is_plain(highest) || least.value < 0.0 => return None,
-                1 if bounds(least).0 > 0.0 => format!("{from} for {}", lowest.label()),
-                2.. if are_apart => {
-                    format!("from {from} for {} to {to} for {}", lowest.label(), highest.label())
-                }
-                _ => return None,
+            let most = shown.iter().map(|it| it.1.value).reduce(f64::max)?;
+            if !shown.iter().all(is_plain) {
+                return None;
+            }
+            // Values that look like zero beside the greatest belong together.
+            let sizes = shown.iter().map(|it| (it, it.1.value.max(most / 20.0))).collect();
+            let mut groups = prose::groups(sizes, prose::MOST_GROUPS);
+            groups.reverse();
+            groups.sort_by_key(|group| group.len() > 2);
+            let clause = |(position, group): (usize, &Vec<(&(&'a Row, Estimate), f64)>)| {
+                let whom = match group.len() {
+                    count @ 3.. if groups.len() == 1 => format!("each of {count}"),
+                    count @ 3.. if position > 0 => format!("{count} others"),
+                    _ => prose::names(group.iter().map(|it| it.0.0)),
+                };
+                let values =
+                    prose::span(subject.metric.unit(), group.iter().map(|it| it.0.1.value))?;
+                Some(format!("{values} for {whom}"))
             };
+            let values = groups.iter().enumerate().filter_map(clause).join("; ");
             let setting = self.conditions.of_cell(cell);
-            let with = if setting.is_empty() { "" } else { ", with " };
+            let with = if setting.is_empty() { "" } else { " with " };
             Some(format!("{}{with}{setting}: {values}", subject.title))
         };
         self.cells.iter().rev().find_map(of_cell)

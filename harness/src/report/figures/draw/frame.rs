@@ -54,7 +54,7 @@ impl Horizontal<'_> {
         canvas.lines(&title, (x, y + 9.0 + font.line_height()), Anchor::Middle, font, FAINT_INK)
     }
 
-    /// As many as have room, and the ends before the others.
+    /// As many as have room: in even steps on a linear axis, and else the ends before the others.
     fn labels(&self, frame: Frame) -> Vec<(f64, &str)> {
         let (font, ticks) = (frame.font, &self.scale.ticks);
         let all = ticks.iter().map(|it| (centred(self.at(it.0), font.width(&it.1), frame), &*it.1));
@@ -62,6 +62,11 @@ impl Horizontal<'_> {
         let are_apart = |a: &(f64, &str), b: &(f64, &str)| {
             (a.0 - b.0).abs() > (font.width(a.1) + font.width(b.1) + font.size) / 2.0
         };
+        if !self.scale.is_log {
+            let every = |step| all.iter().copied().step_by(step).collect::<Vec<_>>();
+            let fits = |labels: &Vec<_>| labels.windows(2).all(|it| are_apart(&it[0], &it[1]));
+            return (1..=all.len()).map(every).find(fits).unwrap_or_default();
+        }
         let mut kept = Vec::new();
         for label in all.first().into_iter().chain(all.last()).chain(&all) {
             if kept.iter().all(|other| are_apart(label, other)) {
