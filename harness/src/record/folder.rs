@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -177,7 +178,9 @@ impl Recorder {
 
 fn lock(folder: &Path) -> Result<(File, PathBuf)> {
     let path = folder.join(TRIALS);
-    let file = File::options().append(true).create(true).open(&path);
+    // A folder may come from somebody else, and its link could point at any of the user's files.
+    let file = File::options().append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(&path);
+    ensure!(!path.is_symlink(), "{} is a link; put the file itself there", path.display());
     let file = file.with_context(|| format!("cannot write {}", path.display()))?;
     let busy = matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock));
     ensure!(!busy, "another run is writing to {}", folder.display());
