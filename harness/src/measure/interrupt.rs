@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
@@ -38,9 +39,16 @@ pub fn descriptor() -> Option<BorrowedFd<'static>> {
 /// Sleeps, unless the run is interrupted.
 pub fn sleep(time: Duration) -> Result<()> {
     let mut watched = Vec::from_iter(descriptor().map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-    match ppoll(&mut watched, Some(time.into()), None) {
-        Ok(1) => Err(Abort::Interrupted.into()),
-        _ => Ok(()),
+    let deadline = Instant::now() + time;
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match ppoll(&mut watched, Some(left.into()), None) {
+            Ok(0) => return Ok(()),
+            Ok(_) => return Err(Abort::Interrupted.into()),
+            // The signal itself comes first; its handler's thread then makes the event.
+            Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
+        }
     }
 }
 
