@@ -207,7 +207,12 @@ impl<'a> Passes<'a> {
             members.iter().find(|it| it.contender == contender).map(|it| it.admitted.fit.clone())
         };
         let fits = (0..self.part.contenders.len()).map(fit).collect_vec();
-        let groups = capacity::groups(&fits, baseline, &self.agents.hosts);
+        let mut groups = capacity::groups(&fits, baseline, &self.agents.hosts);
+        // A resumed pass needs the baseline again only beside a contender.
+        let of_baseline =
+            Series { launches: record.of_cell(self.index, cell), contender: baseline };
+        let has_had_its_turn = of_baseline.each().count() as u64 > pass;
+        groups.retain(|group| *group != [baseline] || !has_had_its_turn);
         for (number, group) in groups.into_iter().pad_using(1, |_| Vec::new()).enumerate() {
             let plan = Plan {
                 part: self.part,
