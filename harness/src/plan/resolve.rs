@@ -12,6 +12,7 @@ use super::external::shell_words;
 use super::hosts::Hosts;
 use super::part::Part;
 use super::settings::{Settings, one};
+use super::values::canonical;
 use super::{capacity, pacing, routes};
 use crate::record::{self, Figure, Protocol};
 use crate::workload::{Axis, Cell, Family, MOST_CELLS, Workload};
@@ -47,6 +48,9 @@ fn resolve_part(draft: &Draft, hosts: &Hosts, common_flags: &[String]) -> Result
     let mut settings = draft.changes.or(&base);
     if draft.changes.backends.is_some() {
         settings.baseline.clone_from(&draft.changes.baseline);
+    } else if has_own_baseline(&draft.changes) {
+        let is_ring = |it: &Contender| matches!(it.kind, Kind::HandOff(_));
+        settings.backends.take_if(|backends| !backends.value.0.iter().any(is_ring));
     }
     let (contenders, baseline) = contender::resolve(
         one(&settings.backends).map(|list| list.0),
@@ -54,6 +58,7 @@ fn resolve_part(draft: &Draft, hosts: &Hosts, common_flags: &[String]) -> Result
         &settings.http,
         one(&settings.baseline).as_deref(),
     )?;
+    refuse_shared_ports(&contenders)?;
     let family = match contenders[0].kind {
         Kind::HandOff(_) => Family::HandOffs,
         _ => Family::Servers,
@@ -97,6 +102,12 @@ fn resolve_part(draft: &Draft, hosts: &Hosts, common_flags: &[String]) -> Result
         refuse_blind_gate(&stored)?;
     }
     Ok(Part { stored, contenders, cells })
+}
+
+/// Whether the user's own server is the baseline, so that an experiment's backends stay out.
+fn has_own_baseline(changes: &Settings) -> bool {
+    let baseline = one(&changes.baseline).map(|name| canonical(&name));
+    changes.external.iter().flatten().any(|it| Some(canonical(&it.name)) == baseline)
 }
 
 /// Of a user's networks and placements, each must be possible in some combination; the impossible
@@ -167,6 +178,18 @@ fn refuse_nonsense(contender: &Contender, cells: &[Cell]) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+fn refuse_shared_ports(contenders: &[Contender]) -> Result<()> {
+    let fixed =
+        contenders.iter().filter_map(|it| Some((&it.label, it.kind.external()?.stored.port?)));
+    for ((first, port), (second, other)) in fixed.tuple_combinations() {
+        ensure!(
+            port != other,
+            "{first} and {second} both need port {port}, but they run side by side; give one another"
+        );
+    }
+    Ok(())
 }
 
 fn refuse_blind_gate(part: &record::Part) -> Result<()> {
