@@ -81,6 +81,11 @@ pub fn serve(leased: bool) -> Result<()> {
     Ok(())
 }
 
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionRefused | ConnectionReset | UnexpectedEof)
+}
+
 impl Role {
     fn answer(&mut self, request: Request) -> Result<Value> {
         let hold = |role: &mut Self, (server, listening)| {
@@ -127,6 +132,10 @@ impl Role {
                 *self = Self::Generator(Box::new(Generator::new(*job, Some(io::stdin().as_fd()))?));
                 to_value(())
             }
+            (Request::OpenFirst, Self::Generator(generator)) => match generator.open(1) {
+                Err(error) if error.downcast_ref().is_some_and(is_hang_up) => to_value(false),
+                opened => to_value(opened.map(|_| true)?),
+            },
             (Request::Open { most }, Self::Generator(generator)) => to_value(generator.open(most)?),
             (Request::Slice(phases, pace), Self::Generator(generator)) => {
                 to_value(generator.slice(phases, pace)?)

@@ -60,6 +60,9 @@ pub enum Request {
 
     /// `()`.
     Generate { job: Box<Job>, pinning: Pinning },
+    /// `bool`: whether its first connection has had a reply. If the server ended that connection
+    /// instead, the generator is of no further use.
+    OpenFirst,
     /// `u64`: how many of its connections are now open and verified.
     Open { most: u64 },
     /// `SliceCounts`.

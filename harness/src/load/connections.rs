@@ -265,8 +265,8 @@ impl<T: Transport, C: Checker> Connections<T, C> {
             connection.finish_reply();
             self.accept(index, 0, 1, true);
         } else {
-            let cause = error.map_or(anyhow!("the server closed it"), Into::into);
-            return Err(cause.context(self.place(index, 0)));
+            let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it");
+            return Err(anyhow!(error.unwrap_or_else(closed)).context(self.place(index, 0)));
         }
         Ok(())
     }

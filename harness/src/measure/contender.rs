@@ -11,7 +11,7 @@ use super::admission::Admitted;
 use super::agents::Agents;
 use super::child::{Agent, REPLY_TIMEOUT, ask_all, gather};
 use super::habits::{Habits, QUIET_TIMEOUT};
-use super::interrupt::Abort;
+use super::interrupt::{self, Abort};
 use crate::agent::protocol::{Listening, Pinning, Request, Snapshot};
 use crate::host::neighbours::ServerAgent;
 use crate::host::network::SERVER_ADDRESS;
@@ -26,6 +26,7 @@ use crate::workload::{Cell, Route, Traffic, Transport, Workload};
 
 /// With fewer connections, their memory is lost in the allocators' own steps.
 pub const LEAST_TO_WEIGH: u64 = 1000;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LiveContender<'a> {
     pub kind: &'a Kind,
@@ -162,12 +163,17 @@ impl<'a> LiveContender<'a> {
         let odd: Vec<Option<String>> =
             ask_all(&mut self.servers, &Request::AlignCongestionControl, REPLY_TIMEOUT)?;
         self.measured.shape.congestion_control = odd.into_iter().flatten().next();
-        for index in 0..self.fit.generators.len() {
-            let request = self.generator_request(agents, &traffic, index, seed)?;
-            self.generators.push(agents.start(self.fit.generators[index].host, self.cell.route)?);
-            self.generators[index].send(&request);
+        self.start_generators(agents, &traffic, seed)?;
+        // A daemon's proxy, such as Docker's, hangs up until the server behind it listens.
+        while self.measured.shape.serves_elsewhere
+            && started.elapsed() < self.effort.start_timeout
+            && !self.open_first()?
+        {
+            let their_hosts = self.fit.generators.iter().map(|share| share.host);
+            agents.retire(their_hosts.zip(self.generators.drain(..)).collect())?;
+            interrupt::sleep(RETRY_INTERVAL)?;
+            self.start_generators(agents, &traffic, seed)?;
         }
-        gather::<()>(&mut self.generators, REPLY_TIMEOUT)?;
         // The first connections also touch a server's fixed buffers, so only the rest are weighed.
         let each = traffic.connections / self.generators.len() as u64;
         let unweighed = self.open(&traffic, (each * 3 / 5).min(LEAST_TO_WEIGH))?;
@@ -181,6 +187,27 @@ impl<'a> LiveContender<'a> {
                 kernel_bytes: for_all(after.kernel_bytes - before.kernel_bytes),
             });
         ask_all::<()>(&mut self.generators, &Request::Settle, REPLY_TIMEOUT).map(drop)
+    }
+
+    fn start_generators(
+        &mut self,
+        agents: &mut Agents,
+        traffic: &Traffic,
+        seed: u64,
+    ) -> Result<()> {
+        for index in 0..self.fit.generators.len() {
+            let request = self.generator_request(agents, traffic, index, seed)?;
+            self.generators.push(agents.start(self.fit.generators[index].host, self.cell.route)?);
+            self.generators[index].send(&request);
+        }
+        gather::<()>(&mut self.generators, REPLY_TIMEOUT).map(drop)
+    }
+
+    /// False if the server hung up.
+    fn open_first(&mut self) -> Result<bool> {
+        self.generators[0].send(&Request::OpenFirst);
+        let answered = self.generators[0].receive(REPLY_TIMEOUT + self.effort.timeout);
+        answered.map_err(|error| self.blame_server(error))
     }
 
     /// Has each generator open at most `most` connections. Returns how many are then open in all.

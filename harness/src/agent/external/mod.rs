@@ -113,7 +113,7 @@ impl Supervised {
             seen_before = found;
             ensure!(
                 started.elapsed() < timeout,
-                "it was not listening on {} after {}{}{}",
+                "it was not listening on {} after {} (--start-timeout){}{}",
                 self.address,
                 humantime::format_duration(timeout),
                 self.other_addresses()?,
