@@ -227,6 +227,12 @@ impl<'a> Passes<'a> {
             let mut launch = plan.run(self.agents, self.timings.entry(cell), self.index, pass)?;
             launch.entries.append(&mut left_out);
             launch.entries.sort_by_key(|entry| entry.contender);
+            for Entry { contender, outcome } in &mut launch.entries {
+                let external = self.part.contenders[*contender].kind.external();
+                if let (Some(external), Outcome::Failed(reason)) = (external, outcome) {
+                    external.withhold_secrets(reason);
+                }
+            }
             if launch.entries.iter().any(|entry| matches!(entry.outcome, Outcome::Failed(_))) {
                 // A signal to all of the run's processes may reach a server before the harness.
                 interrupt::sleep(Duration::from_millis(100))?;

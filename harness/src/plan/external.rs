@@ -18,6 +18,10 @@ use crate::values::{Typed, Word};
 
 /// What stands in a run folder for a header's value, a body or a password.
 const WITHHELD: &str = "...";
+/// Anything shorter turns up in errors by chance.
+const SHORTEST_SECRET: usize = 4;
+/// No error holds more of a server's text in one piece.
+const LONGEST_QUOTE: usize = 4096;
 
 /// An `[[external]]` table. A flag gives one as `NAME[:FRAMING]=COMMAND`, or inline in braces.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -46,6 +50,20 @@ pub struct External {
     pub takes_wire: bool,
     pub is_optional: bool,
     pub stored: record::External,
+    secrets: Vec<String>,
+}
+
+impl External {
+    /// A server's own words may quote its command or a request, perhaps cut short.
+    pub fn withhold_secrets(&self, text: &mut String) {
+        for secret in &self.secrets {
+            let ends = secret.char_indices().map(|(start, c)| start + c.len_utf8());
+            let least = secret.len().clamp(SHORTEST_SECRET, 2 * SHORTEST_SECRET);
+            for end in ends.rev().filter(|&end| end >= least && end <= LONGEST_QUOTE) {
+                *text = text.replace(&secret[..end], WITHHELD);
+            }
+        }
+    }
 }
 
 impl ExternalSpec {
@@ -91,6 +109,7 @@ impl ExternalSpec {
             self.http.is_none() || protocol == Protocol::Http,
             "its `http` table needs the http framing"
         );
+        let mut secrets = Vec::new();
         let (framing, request) = match (protocol, &self.request, &self.reply) {
             (Protocol::Fixed, Some(request), Some(reply)) => {
                 let [request, reply] = [request, reply].map(|it| text_or_file(it, Path::new("")));
@@ -104,7 +123,11 @@ impl ExternalSpec {
                 bail!("`request` and `reply` need the fixed framing")
             }
             (Protocol::Http, ..) => {
-                let http = self.http.clone().unwrap_or_default().or(http).to_http(Path::new(""))?;
+                let options = self.http.clone().unwrap_or_default().or(http);
+                let http = options.to_http(Path::new(""))?;
+                let values = options.headers.iter().filter_map(|it| it.split_once(':'));
+                let values = values.chain(http.path.split_once('?')).map(|it| it.1.trim().into());
+                secrets.extend(values.chain(options.body.clone()));
                 let summary = format!("{} {}", http.method, without_query(&http.path));
                 (Framing::Http(http), scrub(&summary))
             }
@@ -123,12 +146,18 @@ impl ExternalSpec {
             loopback_only: self.loopback_only == Some(true),
             port: self.port.map(u16::from),
         };
+        secrets.extend(command.iter().zip(&stored.command).filter_map(|(word, shared)| {
+            let (before, after) = shared.split_once(WITHHELD)?;
+            let secret = word.strip_prefix(before)?;
+            Some(secret.strip_suffix(after).unwrap_or(secret).to_owned())
+        }));
         Ok(External {
             command: ExternalCommand { command, version, port: stored.port },
             framing,
             takes_wire: self.wire == Some(true),
             is_optional: self.optional == Some(true),
             stored,
+            secrets,
         })
     }
 
@@ -292,6 +321,16 @@ mod tests {
             flag.contains("version = \"x -v\"") && flag.contains("loopback_only = true"),
             "{flag}"
         );
+    }
+
+    #[test]
+    fn passwords_are_taken_out_of_a_servers_words() {
+        let spec = "{name='a', command='x {port} --token swordfish', \
+                    http={headers=['Key: 1', 'Cookie: a-long-session']}}";
+        let external = spec.parse::<ExternalSpec>().unwrap().resolve(&Default::default()).unwrap();
+        let mut text = "line 1: bad token swordfish, bad cookie a-long-ses".to_owned();
+        external.withhold_secrets(&mut text);
+        assert_eq!(text, "line 1: bad token ..., bad cookie ...");
     }
 
     #[test]
