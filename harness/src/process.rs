@@ -1,9 +1,12 @@
 //! This process's own limits, cores and resource use.
 
+use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use muxbench_backends::start_thread;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, UsageWho, getrlimit, getrusage, setrlimit};
@@ -32,6 +35,35 @@ pub fn reserve_descriptors(count: u64) -> Result<()> {
     // SAFETY: the kernel has just made this descriptor for us.
     drop(unsafe { OwnedFd::from_raw_fd(copy) });
     Ok(())
+}
+
+/// Gives rayon as many threads as the limits allow, the caller among them. Left to itself, it
+/// panics if it cannot have one for each core.
+pub fn start_thread_pool() {
+    let start = |_| {
+        let (sender, worker) = mpsc::channel();
+        let work = move || worker.recv().map(rayon::ThreadBuilder::run);
+        start_thread("pool", |thread| thread.spawn(work)).ok().map(|_| sender)
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut waiting: Vec<_> = (1..cores).map_while(start).collect();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(waiting.len() + 1).use_current_thread();
+    let hand_over = |worker| {
+        let sent = waiting.pop().and_then(|sender| sender.send(worker).ok());
+        sent.ok_or(io::ErrorKind::BrokenPipe.into())
+    };
+    // It fails only if the program has made a pool of its own, which will do.
+    let _ = pool.spawn_handler(hand_over).build_global();
+}
+
+/// Names the limits behind a failure to start a process or a thread.
+pub fn explain_start(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::WouldBlock => {
+            anyhow!("{error}; raise RLIMIT_NPROC (ulimit -u) or the cgroup's pids.max")
+        }
+        _ => error.into(),
+    }
 }
 
 pub fn cpu_set(cores: &[usize]) -> Result<CpuSet> {

@@ -37,6 +37,7 @@ impl Report {
             None => fresh_folder("report-"),
         };
         let record = if selection.is_everything() { record } else { usage(selection.of(&record))? };
+        crate::process::start_thread_pool();
         print(written(&record, &Grid::all(&record)?, &out)?)
     }
 }

@@ -96,6 +96,7 @@ impl Run {
 
     /// Returns the exit status.
     fn report(&self, record: &Record, folder: &Path) -> Result<u8> {
+        process::start_thread_pool();
         let grids = Grid::all(record)?;
         let (text, gate) = (written(record, &grids, folder)?, Gate::of(&grids));
         match (self.json, &gate) {

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use muxbench_backends::start_thread;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
@@ -17,6 +18,7 @@ use super::interrupt::{self, Abort};
 use crate::agent::protocol::{GREETING, HEARTBEAT, Request};
 use crate::lines::{Lines, NextLine};
 use crate::output_tail::OutputTail;
+use crate::process::explain_start;
 use crate::record::Build;
 
 /// How long an agent may take to answer a request that involves no waiting.
@@ -48,16 +50,20 @@ impl Agent {
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if remote.is_some() { Stdio::piped() } else { Stdio::inherit() });
         let program = command.get_program().to_string_lossy().into_owned();
-        let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
+        let mut child = command
+            .spawn()
+            .map_err(explain_start)
+            .with_context(|| format!("cannot start {program}"))?;
         let requests = Arc::new(Mutex::new(child.stdin.take().expect("it is piped")));
         if remote.is_some() {
             let requests = Arc::downgrade(&requests);
-            thread::spawn(move || -> Option<()> {
+            let beat = move || -> Option<()> {
                 loop {
                     thread::sleep(HEARTBEAT);
                     requests.upgrade()?.lock().ok()?.write_all(b"\n").ok()?;
                 }
-            });
+            };
+            start_thread("heartbeat", |thread| thread.spawn(beat))?;
         }
         let mut agent = Self {
             requests: Some(requests),

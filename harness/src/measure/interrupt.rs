@@ -27,6 +27,9 @@ pub fn catch_interrupts() -> Result<()> {
     match ctrlc::try_set_handler(move || _ = event.write(1)) {
         // Under nohup, or in a script's background, the signals are meant to be ignored.
         Ok(()) | Err(ctrlc::Error::MultipleHandlers) => Ok(()),
+        Err(ctrlc::Error::System(error)) => {
+            Err(crate::process::explain_start(error).context("cannot catch Ctrl-C"))
+        }
         Err(error) => Err(error.into()),
     }
 }
