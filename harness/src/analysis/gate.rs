@@ -16,6 +16,23 @@ pub enum Decision {
     Failed(String),
 }
 
+impl Decision {
+    /// With what it is about before its reason.
+    pub fn about(self, subject: &str) -> Self {
+        match self {
+            Self::Passed => self,
+            Self::Undecided(reason) => Self::Undecided(format!("{subject}: {reason}")),
+            Self::Failed(reason) => Self::Failed(format!("{subject}: {reason}")),
+        }
+    }
+}
+
+/// What a gate judges. In closed loop, latency only mirrors throughput.
+pub fn aspects(row: &Row) -> impl Iterator<Item = Aspect> {
+    let has_rate = row.cell.workload.schedule().is_some();
+    [Aspect::Throughput, Aspect::Cpu].into_iter().chain(has_rate.then_some(Aspect::P99))
+}
+
 /// `rows` are those of its cell, and `margin` is a fraction.
 pub fn decide(row: &Row, rows: &[Row], margin: f64) -> Decision {
     if !row.is_measured() {
@@ -27,7 +44,6 @@ pub fn decide(row: &Row, rows: &[Row], margin: f64) -> Decision {
     if row.is_baseline || row.baseline.is_none() {
         return Decision::Passed;
     }
-    let has_rate = row.cell.workload.schedule().is_some();
     let of_aspect = |aspect: Aspect| {
         let metric = aspect.metric(&row.cell.workload);
         let ratio = metric.of(row).map_or("unknown".into(), |it| Unit::Ratio.show_estimate(it));
@@ -42,7 +58,5 @@ pub fn decide(row: &Row, rows: &[Row], margin: f64) -> Decision {
             Err(cause) => Decision::Undecided(format!("its {aspect} has no verdict: {cause}")),
         }
     };
-    let aspects =
-        [Aspect::Throughput, Aspect::Cpu].into_iter().chain(has_rate.then_some(Aspect::P99));
-    aspects.map(of_aspect).max().unwrap_or(Decision::Passed)
+    aspects(row).map(of_aspect).max().unwrap_or(Decision::Passed)
 }

@@ -2,6 +2,7 @@
 //! `run`, `load` and `compare` share.
 
 mod activity;
+pub mod comparison;
 mod flags;
 pub mod gate;
 mod grid;

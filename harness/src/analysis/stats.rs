@@ -69,18 +69,14 @@ pub fn jackknife(whole: f64, left_out: &[f64]) -> Estimate {
     Estimate { value: whole, ..Estimate::around(whole.ln(), variance, freedom).map(f64::exp) }
 }
 
-/// One geometric mean over another from independent samples, by Welch's method.
-pub fn quotient(over: &[f64], under: &[f64]) -> Option<Estimate> {
-    let sides = [logs(over)?, logs(under)?];
-    let variance: f64 = sides.iter().map(|side| variance_of_mean(side)).sum();
-    let spread = |side: &Vec<f64>| variance_of_mean(side).powi(2) / (side.len() as f64 - 1.0);
-    let freedom = if variance == 0.0 {
-        1.0
-    } else {
-        variance.powi(2) / sides.iter().map(spread).sum::<f64>()
-    };
-    let difference = sides[0].iter().mean() - sides[1].iter().mean();
-    Some(Estimate::around(difference, variance, freedom).map(f64::exp))
+/// One estimate over another that is independent of it. Joining the two intervals in quadrature
+/// errs on the wide side, whatever their numbers of launches.
+pub fn quotient(over: Estimate, under: Estimate) -> Option<Estimate> {
+    let value = Some(over.value / under.value).filter(|it| it.is_normal() && *it > 0.0)?;
+    let reach = |it: Estimate| it.interval.map(|(low, high)| (high / low).sqrt().ln());
+    let factor = reach(over).zip(reach(under)).map(|(a, b)| a.hypot(b).exp());
+    let interval = factor.filter(|it| it.is_finite()).map(|it| (value / it, value * it));
+    Some(Estimate { value, interval })
 }
 
 #[cfg(test)]
@@ -106,8 +102,10 @@ mod tests {
             let share = coverage(|rng| geometric_mean(&noisy(rng, launches)));
             assert!((0.935..0.965).contains(&share), "{launches} launches: {share}");
         }
-        let share = coverage(|rng| quotient(&noisy(rng, 4), &noisy(rng, 12)));
-        assert!((0.93..0.965).contains(&share), "quotient: {share}");
+        let share = coverage(|rng| {
+            quotient(geometric_mean(&noisy(rng, 4))?, geometric_mean(&noisy(rng, 12))?)
+        });
+        assert!((0.945..0.99).contains(&share), "quotient: {share}");
     }
 
     #[test]
@@ -151,7 +149,10 @@ mod tests {
     #[test]
     fn one_launch_gives_no_interval() {
         assert_eq!(geometric_mean(&[1.0]), Some(Estimate::point(1.0)));
-        assert_eq!(quotient(&[1.0], &[1.0, 1.0]), Some(Estimate::point(1.0)));
+        assert_eq!(
+            quotient(Estimate::point(1.0), mean(&[1.0, 1.0]).unwrap()),
+            Some(Estimate::point(1.0))
+        );
         assert_eq!(geometric_mean(&[]), None);
     }
 }

@@ -1,4 +1,4 @@
-//! What `run --fail-above` decides of a whole run.
+//! What `--fail-above` decides of a whole run, or of a comparison.
 
 use itertools::Itertools;
 use serde::Serialize;
@@ -16,26 +16,14 @@ pub struct Gate {
     undecided: Vec<String>,
 }
 
-impl Gate {
-    /// Nothing if no part has a margin.
-    pub fn of(grids: &[Grid]) -> Option<Self> {
-        let gated =
-            grids.iter().filter_map(|it| Some((it, it.part.effort.fail_above?))).collect_vec();
+impl FromIterator<Decision> for Gate {
+    fn from_iter<T: IntoIterator<Item = Decision>>(decisions: T) -> Self {
         let (mut failures, mut undecided) = (Vec::new(), Vec::new());
-        for &(grid, margin) in &gated {
-            for (cell, rows) in grid.cells.iter().enumerate() {
-                let place = format!("{} at {}", grid.part.title(), grid.layout.label(cell));
-                failures.extend(
-                    (!grid.is_whole(cell)).then(|| format!("{place}: the run ended first")),
-                );
-                for row in rows {
-                    let said = |reason| format!("{place}, {}: {reason}", row.label());
-                    match gate::decide(row, rows, margin) {
-                        Decision::Passed => {}
-                        Decision::Undecided(reason) => undecided.push(said(reason)),
-                        Decision::Failed(reason) => failures.push(said(reason)),
-                    }
-                }
+        for decision in decisions {
+            match decision {
+                Decision::Passed => {}
+                Decision::Undecided(reason) => undecided.push(reason),
+                Decision::Failed(reason) => failures.push(reason),
             }
         }
         let decision = match (failures.is_empty(), undecided.is_empty()) {
@@ -43,7 +31,28 @@ impl Gate {
             (true, false) => "undecided",
             (true, true) => "passed",
         };
-        (!gated.is_empty()).then_some(Self { decision, failures, undecided })
+        Self { decision, failures, undecided }
+    }
+}
+
+impl Gate {
+    /// Nothing if no part has a margin.
+    pub fn of(grids: &[Grid]) -> Option<Self> {
+        let gated =
+            grids.iter().filter_map(|it| Some((it, it.part.effort.fail_above?))).collect_vec();
+        let mut decisions = Vec::new();
+        for &(grid, margin) in &gated {
+            for (cell, rows) in grid.cells.iter().enumerate() {
+                let place = format!("{} at {}", grid.part.title(), grid.layout.label(cell));
+                if !grid.is_whole(cell) {
+                    decisions.push(Decision::Failed(format!("{place}: the run ended first")));
+                }
+                decisions.extend(rows.iter().map(|row| {
+                    gate::decide(row, rows, margin).about(&format!("{place}, {}", row.label()))
+                }));
+            }
+        }
+        (!gated.is_empty()).then(|| decisions.into_iter().collect())
     }
 
     pub fn exit_status(&self) -> u8 {
@@ -54,14 +63,15 @@ impl Gate {
         }
     }
 
-    pub fn text(&self) -> String {
+    /// `passed` says what a pass shows, and `remedy` what would bring a decision.
+    pub fn text(&self, passed: &str, remedy: &str) -> String {
         let heading = match self.exit_status() {
-            0 => "Gate passed: no contender is worse than the baseline by more than the margin.",
-            FAILED => "Gate failed:",
-            _ => "Gate undecided; raise --max-time or the margin, or quieten the host:",
+            0 => format!("Gate passed: {passed}."),
+            FAILED => "Gate failed:".into(),
+            _ => format!("Gate undecided; {remedy}:"),
         };
         let reasons = if self.failures.is_empty() { &self.undecided } else { &self.failures };
-        [heading.to_owned()]
+        [wrapped(&heading, "")]
             .into_iter()
             .chain(reasons.iter().map(|it| wrapped(it, "- ")))
             .join("\n")

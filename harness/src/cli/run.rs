@@ -19,6 +19,9 @@ use crate::record::{Build, FORMAT, Host, Manifest, Record, Recorder};
 use crate::report::{facts, summary};
 use crate::{host, output, process};
 
+const PASSED: &str = "no contender is worse than the baseline by more than the margin";
+const REMEDY: &str = "raise --max-time or the margin, or quieten the host";
+
 #[derive(Args)]
 pub struct Run {
     /// Built-in experiments or suites, or TOML files [default: quick, or what the flags describe]
@@ -103,7 +106,7 @@ impl Run {
             (true, _) => {
                 print(json!({ "folder": folder, "rows": summary::json(&grids), "gate": gate }))
             }
-            (false, Some(gate)) => print(format_args!("{text}\n\n{}", gate.text())),
+            (false, Some(gate)) => print(format_args!("{text}\n\n{}", gate.text(PASSED, REMEDY))),
             (false, None) => print(text),
         }?;
         let has_failure =

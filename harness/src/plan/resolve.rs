@@ -12,9 +12,9 @@ use super::external::shell_words;
 use super::hosts::Hosts;
 use super::part::Part;
 use super::settings::{Settings, one};
-use super::values::canonical;
 use super::{capacity, pacing, routes};
 use crate::record::{self, Figure, Protocol};
+use crate::values::canonical;
 use crate::workload::{Axis, Cell, Family, MOST_CELLS, Workload};
 
 const LONGEST_RUN: Duration = Duration::from_secs(7 * 24 * 3600);

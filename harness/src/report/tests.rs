@@ -9,27 +9,6 @@ const CHEAP: [f64; 3] = [5.0, 5.05, 4.95];
 const DEAR: [f64; 3] = [10.0; 3];
 
 #[test]
-fn a_comparison_ignores_drift_and_catches_a_changed_ratio() {
-    let folder = tempfile::tempdir().unwrap();
-    let regressions = |second| {
-        let (first, second) = (record(&[[CHEAP, DEAR]], false), record(&[second], false));
-        super::compare::write(&first, &second, Some(0.05), folder.path()).unwrap().regressions.len()
-    };
-    assert_eq!(regressions([CHEAP, DEAR].map(|costs| costs.map(|us| us * 1.5))), 0);
-    assert_eq!(regressions([CHEAP, [12.0; 3]]), 1);
-    assert_eq!(regressions([CHEAP, [8.0; 3]]), 0);
-}
-
-#[test]
-fn lost_requests_fail_a_comparison() {
-    let (sound, mut lossy) = (record(&[[CHEAP, DEAR]], false), record(&[[CHEAP, DEAR]], false));
-    measured(&mut lossy, 0, 1).next().unwrap().totals.unanswered = 1;
-    let folder = tempfile::tempdir().unwrap();
-    let comparison = super::compare::write(&sound, &lossy, Some(0.05), folder.path()).unwrap();
-    assert!(comparison.regressions.concat().contains("unanswered"));
-}
-
-#[test]
 fn names_stay_text_in_every_file() {
     let hostile = "=1+1 <script>&[a](b)|\u{1b}[2J";
     let mut record = record(&[[CHEAP, DEAR], [CHEAP, DEAR]], false);
