@@ -1,31 +1,36 @@
 //! Other people's servers as contenders.
 
+use std::io::Read;
 use std::net::TcpListener;
 use std::os::fd::AsRawFd;
 use std::thread;
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 
 use crate::misbehaving::{Fault, command};
 use crate::mocks::{self, Mock};
-use crate::support::{BRIEFLY, Running, Sandbox, eventually, number};
+use crate::support::{BRIEFLY, ONCE, Running, Sandbox, eventually, has_two_cores, number};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     let mut all = crate::trials![
         a_bad_server_fails_its_row_and_the_others_go_on,
-        a_whole_process_tree_is_counted_and_ended,
         a_server_that_spins_is_stopped_in_its_rivals_slices,
         a_command_is_no_shell_line,
         an_absent_program_is_skipped,
+        a_missing_server_of_the_users_fails,
+        a_server_has_until_the_start_timeout,
+        two_servers_cannot_share_a_fixed_port,
         a_server_that_accepts_once_takes_its_port_from_the_environment,
         a_fixed_port_is_used_unless_it_is_taken,
-        a_command_that_asks_a_daemon_may_stop_its_server,
+        a_daemons_server_is_awaited_behind_its_proxy_and_has_no_cpu_figure,
         a_crash_shows_its_message_and_not_its_frames,
         a_signal_to_every_process_leaves_none,
     ];
-    let has_two_cores = Sandbox::new().run("doctor --json").json()["host"]["cores"][1].is_number();
-    let pinning = crate::trials![a_server_that_leaves_its_cores_is_put_back];
-    all.extend(crate::needing("two cores", has_two_cores, pinning));
+    let pinning = crate::trials![
+        a_server_that_leaves_its_cores_is_put_back,
+        a_server_that_keeps_leaving_its_cores_fails,
+    ];
+    all.extend(crate::needing("two cores", has_two_cores(), pinning));
     let congestion = crate::trials![a_server_is_given_reno];
     all.extend(crate::needing("pidfd_getfd on a child", may_borrow_sockets(), congestion));
     let installed = ["node", "redis-server"].iter().all(|program| which::which(program).is_ok());
@@ -50,19 +55,6 @@ fn a_bad_server_fails_its_row_and_the_others_go_on() {
         assert!(row["reason"].contains(reason), "{row:?}");
     }
     assert_eq!(sandbox.row("epoll-level")["outcome"], "measured");
-    sandbox.await_no_process();
-}
-
-fn a_whole_process_tree_is_counted_and_ended() {
-    let sandbox = Sandbox::new();
-    let server = command(Fault::BurnsCpu).replace("{port}", "$1");
-    sandbox.write("daemon.sh", format!("trap '' TERM; setsid sleep 600 & setsid {server} &"));
-    sandbox
-        .run(&format!("run --external 'own=sh daemon.sh {{port}}' --connections 2 {BRIEFLY}"))
-        .with(0);
-    let row = sandbox.row("own");
-    assert!((990.0..2000.0).contains(&number(&row, "server_cpu_us_per_echo")), "{row:?}");
-    assert_eq!(row["syscalls_per_echo"], "");
     sandbox.await_no_process();
 }
 
@@ -92,10 +84,10 @@ fn a_signal_to_every_process_leaves_none() {
     for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT] {
         let sandbox = Sandbox::new();
         let run = start_with_a_paused_server(&sandbox, "1m");
-        // The run's own process comes last, so that it cannot clean up in its agents' stead.
-        let others = sandbox.processes().into_iter().filter(|pid| pid.as_raw() != run.id());
-        others.for_each(|pid| _ = kill(pid, signal));
-        run.signal(signal);
+        // Stopped, the run's own process cannot clean up in its agents' stead.
+        run.signal(Signal::SIGSTOP);
+        sandbox.signal_all(signal);
+        run.signal(Signal::SIGCONT);
         assert_ne!(run.end().status, Some(0));
         sandbox.await_no_process();
         assert_eq!(sandbox.read("run/trials.jsonl"), "");
@@ -104,8 +96,8 @@ fn a_signal_to_every_process_leaves_none() {
 
 /// Measures a mock that is told its port, and returns the folder that it ran in.
 fn measure(mock: Mock, flags: &str) -> Sandbox {
-    let (sandbox, server) = (Sandbox::new(), mocks::command(mock));
-    sandbox.run(&format!("run --external 'own=PORT={{port}} {server}' {flags}")).with(0);
+    let (sandbox, server) = (Sandbox::new(), mocks::external(mock));
+    sandbox.run(&format!("run --external 'own={server}' {flags}")).with(0);
     assert_eq!(sandbox.row("own")["outcome"], "measured");
     sandbox
 }
@@ -115,8 +107,45 @@ fn a_server_that_accepts_once_takes_its_port_from_the_environment() {
 }
 
 fn a_server_that_leaves_its_cores_is_put_back() {
-    let sandbox = measure(Mock::LeavesItsCores, &format!("--connections 2 {BRIEFLY}"));
+    let sandbox = measure(Mock::LeavesItsCores, &format!("--connections 2 {ONCE}"));
     assert!(sandbox.path("put-back").exists());
+}
+
+fn a_server_that_keeps_leaving_its_cores_fails() {
+    let (sandbox, server) = (Sandbox::new(), mocks::external(Mock::KeepsLeaving));
+    sandbox.run(&format!("run --external 'own={server}' --connections 2 {ONCE}")).with(1);
+    assert!(sandbox.row("own")["reason"].contains("moving itself"), "{:?}", sandbox.row("own"));
+}
+
+fn a_missing_server_of_the_users_fails() {
+    let sandbox = Sandbox::new();
+    let run = "run --external 'path=./absent {port}' --external 'name=muxbench-absent {port}'";
+    sandbox.run(&format!("{run} --dry-run")).with(0).printing("path will fail: ./absent");
+    sandbox.run(&format!("{run} {ONCE}")).with(1);
+    for row in ["path", "name"].map(|name| sandbox.row(name)) {
+        assert!(row["outcome"] == "failed" && row["reason"].contains("absent is"), "{row:?}");
+    }
+}
+
+fn a_server_has_until_the_start_timeout() {
+    let run = |delay: &str, flags: &str| {
+        let (sandbox, server) = (Sandbox::new(), mocks::command(Mock::Plain));
+        sandbox.write("late.sh", format!("echo loading; sleep {delay}; exec {server}"));
+        let external = "--external 'own=PORT={port} sh late.sh' --connections 1";
+        let status = sandbox.run(&format!("run {external} {flags} {ONCE}")).status;
+        sandbox.await_no_process();
+        (status, sandbox.row("own")["reason"].clone())
+    };
+    assert_eq!(run("1.5", "--timeout 1s --warm-up 1ms"), (Some(0), String::new()));
+    let (status, reason) = run("600", "--start-timeout 1s");
+    assert!(status == Some(1) && reason.contains("after 1s"), "{reason}");
+    assert!(reason.contains("--start-timeout") && reason.contains("loading"), "{reason}");
+}
+
+fn two_servers_cannot_share_a_fixed_port() {
+    let on_port = |name| format!("--external '{{name=\"{name}\", command=\"x\", port=20000}}'");
+    let ended = Sandbox::new().run(&format!("run {} {} --dry-run", on_port("a"), on_port("b")));
+    ended.with(2).saying("a and b both need port 20000");
 }
 
 /// Old kernels, Yama's strictest modes and containers' filters deny it.
@@ -156,20 +185,35 @@ fn a_fixed_port_is_used_unless_it_is_taken() {
     assert_eq!(sandbox.row("own")["outcome"], "measured");
 }
 
-/// This process is the daemon. It serves from when the command names a port until that withdraws it.
-fn a_command_that_asks_a_daemon_may_stop_its_server() {
+/// This process is the daemon. It listens from when the command names a port until that withdraws
+/// it, and turns the first clients away, as Docker's proxy does until the server behind it is up.
+fn a_daemons_server_is_awaited_behind_its_proxy_and_has_no_cpu_figure() {
     let sandbox = Sandbox::new();
     sandbox.write("ask.sh", "trap 'rm port; exit' TERM; echo $1 >port; sleep 600 & wait");
-    let flags = "--connections 1 --time 40ms --launches 1 --out run";
+    let flags = format!("--connections 1 --warm-up 1ms {ONCE}");
     let run = sandbox.start(&format!("run --external 'own=sh ask.sh {{port}}' {flags}"));
     eventually("it names a port", || sandbox.read("port").ends_with('\n'));
     let listener = TcpListener::bind(format!("127.0.0.1:{}", sandbox.read("port").trim())).unwrap();
-    let (client, _) = listener.accept().unwrap();
-    thread::spawn(move || mocks::echo(&client));
-    eventually("it withdraws the port", || !sandbox.path("port").exists());
+    listener.set_nonblocking(true).unwrap();
+    let mut clients = 0..;
+    eventually("it withdraws the port", || {
+        if let Ok((client, _)) = listener.accept() {
+            match clients.next() {
+                // Closing with the request unread is a reset, and with it read an orderly end.
+                Some(0) => drop(client.peek(&mut [0])),
+                Some(1) => drop((&client).read_exact(&mut [0; 64])),
+                _ => drop(thread::spawn(move || mocks::echo(&client))),
+            }
+        }
+        !sandbox.path("port").exists()
+    });
     drop(listener);
     run.end().with(0);
-    assert_eq!(sandbox.row("own")["outcome"], "measured");
+    let row = sandbox.row("own");
+    assert!(number(&row, "echoes_per_s") > 0.0 && row["flags"].contains("cpu-unknown"), "{row:?}");
+    for column in ["server_cpu_us_per_echo", "cpu_ratio", "cpu_verdict", "switches_per_echo"] {
+        assert_eq!(row[column], "", "{column}");
+    }
     sandbox.await_no_process();
 }
 

@@ -1,17 +1,14 @@
 //! What muxbench finds out about hosts with limits, made up in namespaces of the tests' own.
 
-use std::process::Command;
-
 use serde_json::Value;
 
-use crate::support::{MUXBENCH, Running, Sandbox};
+use crate::support::{MUXBENCH, Sandbox, works_in_namespaces as works};
 
-const FIREWALL: &str = "ip link set lo up
+pub const FIREWALL: &str = "ip link set lo up
     nft 'add table ip t; add chain ip t c { type filter hook output priority 0; }'
     nft add rule ip t c ct state new accept";
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    let works = |script: &str| in_namespaces(script).output().is_ok_and(|it| it.status.success());
     let mut all = crate::trials![a_limit_on_address_space_is_found];
     let quota = crate::trials![a_cpu_quota_is_found_with_its_period];
     all.extend(crate::needing(
@@ -26,16 +23,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     all
 }
 
-/// Runs a shell script with its own mounts and network, and `muxbench` as `$0`.
-fn in_namespaces(script: &str) -> Command {
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "--net", "sh", "-ec", script, MUXBENCH]);
-    command
-}
-
 fn host_after(setup: &str) -> Value {
-    let mut doctor = in_namespaces(&format!("{setup}\nexec \"$0\" doctor --json"));
-    Running::of(&mut doctor).end().with(0).json()["host"].take()
+    Sandbox::new().run_in_namespaces(setup, "doctor --json").with(0).json()["host"].take()
 }
 
 fn a_limit_on_address_space_is_found() {

@@ -18,6 +18,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_closed_pipe_is_no_error,
         an_array_is_a_list_and_a_grouped_number_is_doubted,
         no_escape_code_in_a_name_is_printed,
+        flags_that_name_no_workload_tune_the_quick_suite,
+        an_external_baseline_keeps_an_experiments_backends_out,
     ]
 }
 
@@ -40,6 +42,25 @@ fn a_mistake_gets_one_line_that_names_it() {
         ("run --backends poll:pool", "no slow cost"),
         ("run --backends poll,pipe-threads", "cannot be compared"),
         ("run --external mine=server", "{port}"),
+        ("run --external 'h:redsi=x {port}'", "unknown framing `redsi`"),
+        ("run --external './x --port={port}'", "needs a name"),
+        ("run switch-cost --connections 10", "--connections does not apply"),
+        ("run switch-cost --network wire", "--network does not apply"),
+        ("run idle --tasks 3", "--tasks does not apply"),
+        ("run idle --arrivals poisson", "--arrivals does not apply"),
+        ("run --rate 10 --slow-clients 2", "--slow-clients does not apply"),
+        ("run --knee --rate 10", "--rate does not apply"),
+        ("run idle --warm-up 1s", "--warm-up does not apply"),
+        ("run idle --start-timeout 1s", "--start-timeout does not apply"),
+        ("run idle --max-time 1s", "--max-time does not apply"),
+        ("run idle --p99-target 1s", "--p99-target does not apply"),
+        ("run idle --path /a", "does not apply"),
+        ("run --external 'a:http=x {port}' --size 8", "--size does not apply"),
+        ("run --external 'a=x {port}' --baseline a --work 1us", "--work does not apply"),
+        ("run --backends poll --fail-above 5%", "beside the baseline"),
+        ("run --backends poll --external 'a:http=x {port}' --fail-above 5%", "different requests"),
+        ("run --network wire --placement shared", "needs split placement"),
+        ("run --network wire --transport unix", "only TCP over IPv4"),
         ("run --server-host box", "--server-address"),
         ("run full --time 10h", "days"),
         (&huge, "more than 10000 cells"),
@@ -164,4 +185,18 @@ fn a_closed_pipe_is_no_error() {
     let (sandbox, (_, writer)) = (Sandbox::new(), std::io::pipe().unwrap());
     let output = sandbox.command("", "list").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}
+
+fn flags_that_name_no_workload_tune_the_quick_suite() {
+    let parts = |arguments: &str| {
+        let plan = Sandbox::new().run(&format!("run {arguments} --dry-run")).with(0).stdout;
+        plan.lines().filter(|line| !line.starts_with(' ')).collect::<String>()
+    };
+    assert_eq!(parts("--figures cpu"), parts("quick"));
+}
+
+fn an_external_baseline_keeps_an_experiments_backends_out() {
+    let pair = "--external 'old=true {port}' --external 'new=true {port}' --baseline old";
+    let plan = Sandbox::new().run(&format!("run busy churn {pair} --dry-run")).with(0);
+    assert!(!plan.printing("for old, new").stdout.contains("epoll"));
 }

@@ -1,19 +1,29 @@
 //! The `muxbench` program, run as users run it.
 //!
-//! This program is also the misbehaving server that some tests name in `--external`.
+//! This program is also the servers that some tests name in `--external`, and a muxbench with a
+//! backend of its own.
 
+mod billing;
+mod disturbances;
 mod externals;
 mod folders;
+mod framings;
+mod gates;
 mod generator;
 mod host;
 mod input;
+mod limits;
 mod misbehaving;
 mod mocks;
 mod output;
+mod own_backends;
 mod profile;
 mod remote;
+mod routes;
 mod runs;
 mod support;
+
+use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -40,7 +50,10 @@ fn needing(what: &str, is_there: bool, trials: Vec<Trial>) -> Vec<Trial> {
     trials.into_iter().map(|trial| trial.with_ignored_flag(left_out)).collect()
 }
 
-fn main() {
+fn main() -> ExitCode {
+    if let Some(status) = own_backends::act_if_asked() {
+        return status;
+    }
     misbehaving::serve_if_asked();
     mocks::serve_if_asked();
     let modules = [
@@ -48,7 +61,14 @@ fn main() {
         runs::all,
         folders::all,
         input::all,
+        routes::all,
         externals::all,
+        billing::all,
+        framings::all,
+        gates::all,
+        own_backends::all,
+        disturbances::all,
+        limits::all,
         output::all,
         host::all,
         profile::all,
@@ -57,5 +77,5 @@ fn main() {
     let mut arguments = Arguments::from_args();
     // Runs pin themselves to the same cores, however many the machine has.
     arguments.test_threads.get_or_insert(2);
-    libtest_mimic::run(&arguments, modules.iter().flat_map(|all| all()).collect()).exit();
+    libtest_mimic::run(&arguments, modules.iter().flat_map(|all| all()).collect()).exit_code()
 }

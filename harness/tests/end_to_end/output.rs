@@ -15,6 +15,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_comparison_replaces_only_a_comparison,
         a_link_to_the_folder_is_written_through,
         a_link_in_a_run_folder_is_never_followed,
+        a_linked_record_is_never_written_through,
     ]
 }
 
@@ -87,4 +88,19 @@ fn a_link_in_a_run_folder_is_never_followed() {
     assert_eq!(sandbox.read("private/notes"), "mine");
     assert_eq!(fs::read_dir(sandbox.path("private")).unwrap().count(), 1);
     assert!(!sandbox.path("run/report.md").is_symlink());
+}
+
+fn a_linked_record_is_never_written_through() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{RUN} {BRIEFLY}")).with(0);
+    fs::remove_file(sandbox.path("run/trials.jsonl")).unwrap();
+    symlink("../notes", sandbox.path("run/trials.jsonl")).unwrap();
+    // Without a line's end, it would pass for a torn line, and be cut off.
+    sandbox.write("notes", "mine");
+    sandbox.run("run --out run --resume").with(1).saying("run/trials.jsonl is a link");
+    assert_eq!(sandbox.read("notes"), "mine");
+
+    ["notes", "run/manifest.json"].iter().for_each(|it| fs::remove_file(sandbox.path(it)).unwrap());
+    sandbox.run(&format!("{RUN} {BRIEFLY}")).with(1).saying("run/trials.jsonl is a link");
+    assert!(!sandbox.path("notes").exists());
 }

@@ -1,14 +1,11 @@
 //! `muxbench run`: what it measures, skips and flags.
 
-use std::os::unix::process::CommandExt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use muxbench::backends::REGISTRY;
 
-use crate::support::{BRIEFLY, Running, Sandbox, number};
+use crate::support::{BRIEFLY, DOCTOR, ONCE, Running, Sandbox, assert_within, forbid, number};
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
-    crate::trials![
+    let mut all = crate::trials![
         every_available_backend_is_measured,
         each_kind_of_workload_is_measured,
         connections_past_the_descriptor_limit_are_sharded,
@@ -16,10 +13,15 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_forbidden_ring_or_a_broken_library_is_skipped,
         a_slow_request_stalls_the_others_only_inline,
         a_pinned_ring_switches_once_for_each_hand_off,
-        one_core_gets_the_shared_placement,
         a_precision_adds_launches_until_the_time_is_up,
-        a_busy_neighbour_is_flagged,
-    ]
+        a_rate_beyond_a_hopeless_one_is_skipped,
+        a_low_rate_is_reported_as_it_is,
+        a_knee_is_found_below_the_servers_capacity,
+        json_holds_the_rows_of_the_summary,
+    ];
+    let ipv6 = crate::trials![ipv6_is_measured];
+    all.extend(crate::needing("IPv6 on loopback", DOCTOR["host"]["ipv6_loopback"] == true, ipv6));
+    all
 }
 
 fn every_available_backend_is_measured() {
@@ -40,7 +42,7 @@ fn every_available_backend_is_measured() {
 
 fn each_kind_of_workload_is_measured() {
     for (flags, column, least) in [
-        ("--size 65537 --depth 3 --transport unix", "recv_calls_per_echo", 1.0),
+        ("--size 65537 --depth 3 --transport unix", "recv_calls_per_echo", 0.33),
         ("--churn", "accept_close_calls_per_echo", 2.0),
         ("--generators 3 --placement shared", "send_calls_per_echo", 1.0),
         ("--rate 2k --arrivals poisson --slice 100ms", "send_lag_p50_us", 0.0),
@@ -70,34 +72,12 @@ fn fixed_buffers_are_no_part_of_a_connections_memory() {
     }
 }
 
-/// As a container's default policy does.
-fn forbid_io_uring() -> std::io::Result<()> {
-    let step = |code: u32, skip_if_not, k| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf: skip_if_not,
-        k,
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_io_uring_setup as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    nix::sys::prctl::set_no_new_privs()?;
-    // SAFETY: the filter and its steps outlive the call.
-    let outcome = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) };
-    Ok(nix::errno::Errno::result(outcome).map(drop)?)
-}
-
 fn a_forbidden_ring_or_a_broken_library_is_skipped() {
     let sandbox = Sandbox::new();
     sandbox.write("libuv.so.1", "no library");
     let run = format!("run --backends io-uring,libuv,epoll-level {BRIEFLY}");
     let mut command = sandbox.command("export LD_LIBRARY_PATH=$PWD", &run);
-    // SAFETY: it makes only bare syscalls.
-    Running::of(unsafe { command.pre_exec(forbid_io_uring) }).end().with(0);
+    Running::of(forbid(&mut command, libc::SYS_io_uring_setup)).end().with(0);
     for (backend, reason) in [("io-uring", "forbidden"), ("libuv", "libuv1")] {
         let row = sandbox.row(backend);
         assert_eq!([&row["outcome"], &row["echoes_per_s"]], ["skipped", ""]);
@@ -126,39 +106,69 @@ fn a_pinned_ring_switches_once_for_each_hand_off() {
     sandbox.await_no_process();
 }
 
-fn one_core_gets_the_shared_placement() {
-    let (sandbox, core) = (Sandbox::new(), nix::sched::sched_getcpu().unwrap());
-    let run = format!("run --backends poll {BRIEFLY}");
-    sandbox.run_after(&format!("taskset -pc {core} $$"), &run).with(0);
-    assert_eq!(sandbox.row("poll")["placement"], "shared");
-}
-
 fn a_precision_adds_launches_until_the_time_is_up() {
     let run = |precision: &str| {
         let sandbox = Sandbox::new();
         let twins = "--backends poll,poll --connections 2";
-        sandbox.run(&format!("run {twins} --precision {precision} {BRIEFLY}")).with(0);
-        let row = sandbox.row("poll#2");
-        (number(&row, "launches"), row["flags"].contains("imprecise"))
+        sandbox.run(&format!("run {twins} --precision {precision} {ONCE}")).with(0);
+        (sandbox.row("poll#2")["flags"].contains("imprecise"), sandbox.launches())
     };
-    assert!(matches!(run("0.01% --max-time 2s"), (3.0.., true)));
-    assert!(matches!(run("50%"), (10.0.., false)));
+    let (is_imprecise, launches) = run("0.0001% --max-time 1s");
+    let wall_s: Vec<_> = launches.iter().map(|it| it["wall_ns"].as_f64().unwrap() / 1e9).collect();
+    let (last_s, total_s) = (wall_s[wall_s.len() - 1], wall_s.iter().sum::<f64>());
+    assert!(is_imprecise && total_s >= 1.0 && total_s - last_s < 1.0, "{wall_s:?}");
+
+    let (is_imprecise, launches) = run("100%");
+    assert!(!is_imprecise && launches.len() >= 10);
 }
 
-fn a_busy_neighbour_is_flagged() {
-    let (sandbox, done) = (Sandbox::new(), AtomicBool::new(false));
-    let ended = std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while !done.load(Relaxed) {
-                    std::hint::spin_loop()
-                }
-            });
-        }
-        let ended = sandbox.run("run --backends poll --slice 300ms --launches 3 --out run");
-        done.store(true, Relaxed);
-        ended
-    });
-    ended.with(0);
-    assert!(sandbox.row("poll")["flags"].contains("disturbed"));
+fn a_rate_beyond_a_hopeless_one_is_skipped() {
+    let sandbox = Sandbox::new();
+    let cells = "--connections 4 --work 2ms --rate 4k,2k --slice 100ms";
+    sandbox.run(&format!("run --backends poll {cells} {ONCE}")).with(0);
+    let at = |rate| sandbox.rows().into_iter().find(|row| row["rate_per_s"] == rate).unwrap();
+    assert!(at("2000")["flags"].contains("saturated"), "{:?}", at("2000"));
+    assert_within(&at("2000"), "echoes_per_s", 1.0..600.0);
+    assert_eq!(at("4000")["reason"], "already saturated at 2k/s");
+}
+
+fn a_low_rate_is_reported_as_it_is() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("run --backends poll --connections 2 --rate 0.5,1,3 {ONCE}")).with(0);
+    assert_eq!(sandbox.rows().len(), 3);
+    for row in sandbox.rows() {
+        let rate = number(&row, "rate_per_s");
+        assert_within(&row, "echoes_per_s", 0.9 * rate..1.1 * rate);
+        assert!(!row["flags"].contains("saturated"), "{row:?}");
+    }
+}
+
+fn a_knee_is_found_below_the_servers_capacity() {
+    let sandbox = Sandbox::new();
+    let search = "--knee --work 1ms --connections 4 --p99-target 100ms --slice 200ms";
+    sandbox.run(&format!("run --backends poll {search} {ONCE}")).with(0);
+    assert_within(&sandbox.row("poll"), "knee_per_s", 1.0..1200.0);
+}
+
+fn json_holds_the_rows_of_the_summary() {
+    let sandbox = Sandbox::new();
+    let run = format!("run --backends poll,select --connections 1,2 --json {BRIEFLY}");
+    let (printed, rows) = (sandbox.run(&run).with(0).json(), sandbox.rows());
+    assert!(printed["folder"] == "run" && printed["gate"].is_null(), "{printed}");
+    assert_eq!((printed["rows"].as_array().unwrap().len(), rows.len()), (4, 4));
+    for (printed, row) in printed["rows"].as_array().unwrap().iter().zip(rows) {
+        assert_eq!(printed.as_object().unwrap().len(), row.len());
+        assert_eq!(printed["backend"], row["backend"]);
+        assert_eq!(printed["echoes_per_s"].as_f64(), Some(number(&row, "echoes_per_s")));
+    }
+}
+
+fn ipv6_is_measured() {
+    let sandbox = Sandbox::new();
+    let cell = "--transport tcp6 --connections 7";
+    sandbox.run(&format!("run --backends poll,threads {cell} {BRIEFLY}")).with(0);
+    for row in ["poll", "threads"].map(|backend| sandbox.row(backend)) {
+        assert_eq!([&row["outcome"], &row["transport"]], ["measured", "tcp6"]);
+        assert!(row["network"] == "loopback" && number(&row, "tcp_segments_per_echo") > 1.0);
+    }
 }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -13,8 +15,14 @@ use nix::unistd::Pid;
 pub const MUXBENCH: &str = env!("CARGO_BIN_EXE_muxbench");
 /// The least effort that gives intervals, into the folder `run`.
 pub const BRIEFLY: &str = "--time 40ms --launches 2 --figures cpu --out run";
+/// The same with one launch, for external servers, which are slower to start.
+pub const ONCE: &str = "--time 40ms --launches 1 --figures cpu --out run";
 /// In the environment of every process that a sandbox starts, and so of their children.
 const MARK: &str = "MUXBENCH_TEST_SANDBOX";
+
+/// What `doctor` finds on this host.
+pub static DOCTOR: LazyLock<serde_json::Value> =
+    LazyLock::new(|| Sandbox::new().run("doctor --json").with(0).json());
 
 pub type Row = HashMap<String, String>;
 
@@ -37,6 +45,14 @@ impl Ended {
     #[track_caller]
     pub fn saying(self, words: &str) -> Self {
         assert!(self.stderr.contains(words), "no `{words}` in: {}", self.stderr);
+        self
+    }
+
+    /// On standard output, wherever its lines are broken.
+    #[track_caller]
+    pub fn printing(self, words: &str) -> Self {
+        let printed = self.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        assert!(printed.contains(words), "no `{words}` in: {}", self.stdout);
         self
     }
 
@@ -115,6 +131,14 @@ impl Sandbox {
         Running::of(&mut self.command(prelude, arguments)).end()
     }
 
+    /// With its own user, mounts and network, in which `prelude` runs as root.
+    pub fn run_in_namespaces(&self, prelude: &str, arguments: &str) -> Ended {
+        let inner = self.command(&format!("set -e\n{prelude}"), arguments);
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "--net", "/bin/sh"]).args(inner.get_args());
+        Running::of(command.current_dir(&self.0).env(MARK, self.0.path())).end()
+    }
+
     /// A server, and its address.
     pub fn serve(&self, arguments: &str) -> (Running, String) {
         let mut server = self.start(&format!("serve {arguments}"));
@@ -148,6 +172,38 @@ impl Sandbox {
         });
     }
 
+    /// A sum over all launches of one of a contender's `totals`.
+    pub fn total(&self, contender: usize, key: &str) -> u64 {
+        let of_launch = |launch: &serde_json::Value| {
+            launch["entries"][contender]["measured"]["totals"][key].as_u64().unwrap()
+        };
+        self.launches().iter().map(of_launch).sum()
+    }
+
+    /// The name and bytes of every file in a folder and its `figures`.
+    pub fn contents(&self, folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
+        let folder = self.path(folder);
+        let entries = [&folder, &folder.join("figures")].map(fs::read_dir).into_iter().flatten();
+        let files = entries.flatten().map(|it| it.unwrap().path()).filter(|path| path.is_file());
+        let mut contents: Vec<_> = files
+            .map(|path| (path.strip_prefix(&folder).unwrap().into(), fs::read(&path).unwrap()))
+            .collect();
+        contents.sort();
+        contents
+    }
+
+    #[track_caller]
+    pub fn assert_run_lacks(&self, secret: &str) {
+        for (name, bytes) in self.contents("run") {
+            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{secret} in {name:?}");
+        }
+    }
+
+    /// A process that has just ended is no error.
+    pub fn signal_all(&self, signal: Signal) {
+        self.processes().into_iter().for_each(|pid| _ = kill(pid, signal));
+    }
+
     /// All that were started in it, and their descendants.
     pub fn processes(&self) -> Vec<Pid> {
         let is_marked = |process: &procfs::process::Process| {
@@ -162,6 +218,47 @@ impl Sandbox {
     pub fn await_no_process(&self) {
         eventually("no process is left", || self.processes().is_empty());
     }
+}
+
+pub fn has_two_cores() -> bool {
+    DOCTOR["host"]["cores"][1].is_number()
+        && DOCTOR["host"]["cpu_quota"].as_f64().is_none_or(|cores| cores >= 2.0)
+}
+
+/// Whether this shell code works in [`Sandbox::run_in_namespaces`].
+pub fn works_in_namespaces(prelude: &str) -> bool {
+    which::which("unshare").is_ok()
+        && Sandbox::new().run_in_namespaces(prelude, "--version").status == Some(0)
+}
+
+/// Makes a syscall fail with `EPERM`, as a container's default policy does.
+pub fn forbid(command: &mut Command, syscall: libc::c_long) -> &mut Command {
+    let step = |code: u32, skip_if_not, k| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_if_not,
+        k,
+    };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, 1, syscall as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let install = move || {
+        let filter = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        nix::sys::prctl::set_no_new_privs()?;
+        // SAFETY: the filter and its steps outlive the call.
+        let set = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &filter) };
+        Ok(nix::errno::Errno::result(set).map(drop)?)
+    };
+    // SAFETY: it makes only bare syscalls.
+    unsafe { command.pre_exec(install) }
+}
+
+#[track_caller]
+pub fn assert_within(row: &Row, column: &str, range: std::ops::Range<f64>) {
+    assert!(range.contains(&number(row, column)), "{column} is {} in {row:?}", row[column]);
 }
 
 #[track_caller]
