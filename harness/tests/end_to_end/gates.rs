@@ -1,10 +1,11 @@
 //! `--fail-above`, in `run` and in `compare`.
 
+use serde_json::{Value, json};
+
 use crate::folders::stored;
 use crate::support::{BRIEFLY, ONCE, Sandbox};
 
-/// With this much work the servers set the pace, however slow the generator is.
-const TWINS: &str = "run --backends poll,poll --connections 2 --work 200us";
+const TWINS: &str = "run --backends poll,poll --connections 2 --placement shared";
 
 pub fn all() -> Vec<libtest_mimic::Trial> {
     crate::trials![
@@ -14,23 +15,49 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
     ]
 }
 
+/// Gives the twins' two launches made-up counts, in which the second twin costs these multiples of
+/// the first. Real ones would depend on what else the machine is doing.
+fn set_costs(sandbox: &Sandbox, multiples: [f64; 2]) {
+    let line = |(mut launch, multiple): (Value, f64)| {
+        for (contender, cost_us) in [(0, 10.0), (1, 10.0 * multiple)] {
+            let (measured, echoes) = (&mut launch["entries"][contender]["measured"], 1e6 / cost_us);
+            let (echoes, second) = (echoes as u64, 1_000_000_000);
+            measured["totals"] = json!({ "elapsed_ns": second });
+            measured["slices"] = json!([
+                { "echoes": echoes, "all_echoes": echoes, "window_ns": second, "server_cpu_ns": second }
+            ]);
+        }
+        format!("{launch}\n")
+    };
+    let lines: String = sandbox.launches().into_iter().zip(multiples).map(line).collect();
+    sandbox.write("run/trials.jsonl", lines);
+}
+
 fn a_run_passes_fails_or_stays_undecided() {
-    let scanning = "run --backends epoll-level,poll --connections 900 --active 1";
-    for (run, status, decision) in [
-        (format!("{TWINS} --fail-above 100%"), 0, "passed"),
-        (format!("{scanning} --fail-above 5%"), 1, "failed"),
-        ("run --external 'own=./absent {port}' --fail-above 100%".into(), 1, "failed"),
-        // One launch gives no interval.
-        (format!("{TWINS} --fail-above 100% --max-time 1ms"), 3, "undecided"),
-    ] {
-        let printed = Sandbox::new().run(&format!("{run} --json {ONCE}")).with(status).json();
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("{TWINS} --fail-above 5% --max-time 1ms {BRIEFLY}"));
+    for (multiples, status, decision) in
+        [([1.03, 1.031], 0, "passed"), ([1.07, 1.071], 1, "failed"), ([1.0, 1.02], 3, "undecided")]
+    {
+        set_costs(&sandbox, multiples);
+        let printed = sandbox.run("run --out run --resume --json").with(status).json();
         assert_eq!(printed["gate"]["decision"], decision);
     }
+    let missing = format!("run --external 'own=./absent {{port}}' --fail-above 5% {ONCE}");
+    Sandbox::new().run(&missing).with(1).printing("Gate failed");
+
+    // With time to spare, it adds launches until it can tell.
+    let sandbox = Sandbox::new();
+    let ended = sandbox.run(&format!("{TWINS} --fail-above 100% --max-time 2s {ONCE}"));
+    let wall_ns: u64 = sandbox.launches().iter().map(|it| it["wall_ns"].as_u64().unwrap()).sum();
+    let is_decided = ended.status == Some(0) && sandbox.launches().len() >= 10;
+    assert!(is_decided || wall_ns >= 2_000_000_000, "{ended:?}");
 }
 
 fn a_comparison_fails_an_unfinished_run_and_refuses_another_route() {
     let sandbox = Sandbox::new();
-    sandbox.run(&format!("{TWINS} --placement shared {BRIEFLY}")).with(0);
+    sandbox.run(&format!("{TWINS} {BRIEFLY}")).with(0);
+    set_costs(&sandbox, [1.0, 1.01]);
     let gate = |other: &str, status| {
         let compare = format!("compare run {other} --fail-above 5% --out both");
         let printed = sandbox.run(&format!("{compare} --json")).with(status).json();
@@ -53,6 +80,9 @@ fn a_comparison_fails_an_unfinished_run_and_refuses_another_route() {
         &trials,
     );
     gate("split", 3).0.printing("routes differ").printing("run --fail-above");
+    copy("same", &manifest, &trials);
+    set_costs(&sandbox, [0.5, 0.5]);
+    gate("same", 1).0.printing("ratio changed by");
 }
 
 fn format_1_compares_with_today_across_routes() {
