@@ -28,7 +28,7 @@ fn described(grid: &Grid, cell: usize, without: Option<Axis>) -> String {
         })
     });
     let others = Axis::VARIANTS.iter().filter(|&&axis| Some(axis) != without);
-    let others = others.filter_map(|&axis| detail(point, axis, grid.layout.varies(axis)));
+    let others = others.filter_map(|&axis| detail(grid, point, axis));
     listed(load.into_iter().chain(others))
 }
 
@@ -49,13 +49,20 @@ fn clients(traffic: &Traffic, workload: &Workload, without: Option<Axis>) -> Str
 }
 
 /// A cell's value on an axis, unless it goes without saying.
-fn detail(point: &Point, axis: Axis, varies: bool) -> Option<String> {
+fn detail(grid: &Grid, point: &Point, axis: Axis) -> Option<String> {
+    // The network mostly follows from the other axes.
+    let varies =
+        match axis {
+            Axis::Network => grid.part.cells.iter().any(|other| {
+                other != point && Point { network: point.network, ..*other } == *point
+            }),
+            _ => grid.layout.varies(axis),
+        };
     let is_usual = match axis {
         Axis::Size => point.size == Some(64),
         Axis::Transport => point.transport == Some(Transport::Tcp),
-        Axis::WorkingSet => point.working_set == Some(0),
-        Axis::Arrivals | Axis::Network | Axis::Generators => true,
-        Axis::Placement => point.tasks.is_none(),
+
+        Axis::Arrivals | Axis::Network | Axis::Placement | Axis::Generators => true,
         _ => point.is_ordinary(axis),
     };
     match axis {
@@ -79,12 +86,10 @@ pub fn value(point: &Point, axis: Axis) -> Option<String> {
         Axis::Depth => number_of(number, "message") + " in flight on each",
         Axis::Work if number == 0.0 => "no work per request".into(),
         Axis::Work => format!("{quantity} of work per request"),
-        Axis::Tasks => number_of(number, "task"),
-        Axis::WorkingSet if number == 0.0 => "no data to read".into(),
-        Axis::WorkingSet => format!("{quantity} for each to read"),
+        Axis::Churn if point.churn == Some(true) => "a new connection for each request".into(),
         Axis::Transport if point.transport == Some(Transport::Unix) => "Unix sockets".into(),
         Axis::Network if point.network == Some(Network::Wire) => "a private link".into(),
-        Axis::Placement if point.tasks.is_none() => match point.placement? {
+        Axis::Placement => match point.placement? {
             Placement::Split => "the clients on another core".into(),
             Placement::Shared => "the clients on the server's core".into(),
         },
@@ -95,31 +100,22 @@ pub fn value(point: &Point, axis: Axis) -> Option<String> {
 /// ` (split over 2 server processes)`, or nothing.
 pub fn caveats(grid: &Grid, cells: &[usize]) -> String {
     let rows = || cells.iter().flat_map(|&cell| &grid.cells[cell]).filter(|it| it.is_measured());
-    let caveat = |flag: Flag| {
-        let (with, without): (Vec<_>, Vec<_>) = rows().partition(|row| row.has(flag));
-        let words = match flag {
-            Flag::Sharded => {
-                let processes = with.iter().map(|row| row.shape().server_processes);
-                match processes.dedup().exactly_one() {
-                    Ok(count) => format!("split over {count} server processes"),
-                    Err(_) => "split over several server processes".into(),
-                }
-            }
-            Flag::Oversubscribed => "short of a core for each worker".into(),
-            _ => "disturbed by other programs".into(),
+    let (sharded, whole): (Vec<_>, Vec<_>) = rows().partition(|row| row.has(Flag::Sharded));
+    let sharding = (!sharded.is_empty()).then(|| {
+        let processes = sharded.iter().map(|row| row.shape().server_processes).all_equal_value();
+        let count = processes.map_or("several".into(), |count| count.to_string());
+        let whom = match (whole.is_empty(), cells) {
+            (true, _) => String::new(),
+            (false, [_]) => names(sharded) + " ",
+            (false, _) => "in part ".into(),
         };
-        let is_general = cells.len() == 1 && without.is_empty();
-        let whom = names(with.iter().copied().unique_by(|row| row.label()));
-        let partly = if cells.len() > 1 { " in part" } else { "" };
-        (!with.is_empty())
-            .then(|| if is_general { words } else { format!("{whom}{partly} {words}") })
-    };
-    match [Flag::Sharded, Flag::Oversubscribed, Flag::Disturbed]
-        .into_iter()
-        .filter_map(caveat)
-        .join("; ")
-    {
-        none if none.is_empty() => none,
-        caveats => format!(" ({caveats})"),
-    }
+        format!("{whom}split over {count} server processes")
+    });
+    let others = [
+        (Flag::Oversubscribed, "on too few cores to show scaling"),
+        (Flag::Disturbed, "on a noisy machine"),
+    ];
+    let others = others.into_iter().filter(|it| rows().any(|row| row.has(it.0)));
+    let caveats = sharding.into_iter().chain(others.map(|it| it.1.into())).join("; ");
+    if caveats.is_empty() { caveats } else { format!(" ({caveats})") }
 }

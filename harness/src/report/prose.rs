@@ -19,14 +19,16 @@ pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
-/// `a, b, and c`, with semicolons if a clause has a list of its own. Nothing if there is none.
+/// `a, b, and c`, with semicolons where commas would mislead. Nothing if there is no clause.
 pub fn clauses(clauses: impl IntoIterator<Item = String>) -> Option<String> {
     let clauses = clauses.into_iter().collect_vec();
-    let mark = if clauses.iter().any(|clause| clause.contains(", ")) { "; " } else { ", " };
-    match clauses.split_last()? {
-        (only, []) => Some(only.clone()),
-        (last, rest) => Some(format!("{}{mark}and {last}", rest.join(mark))),
-    }
+    let (last, rest) = clauses.split_last()?;
+    let mark = if rest.iter().any(|clause| clause.contains(", ")) { "; " } else { ", " };
+    Some(if rest.is_empty() {
+        last.clone()
+    } else {
+        format!("{}{mark}and {last}", rest.join(mark))
+    })
 }
 
 /// The verb's form for this many subjects.
@@ -78,19 +80,19 @@ pub fn groups<T>(mut figures: Vec<(T, f64)>, most: usize) -> Vec<Vec<(T, f64)>> 
     groups
 }
 
-/// `4 KiB with poll and select, and 33 KiB with threads`: the largest figure first.
+/// `33 KiB with threads, and 4 KiB with the others`: the largest figure first.
 pub fn with_each(unit: Unit, figures: Vec<(&Row, f64)>) -> Option<String> {
-    let count = figures.len();
-    let clause = |group: Vec<(&Row, f64)>| {
+    let is_everyone = figures.len() == figures.first()?.0.part.contenders.len();
+    let groups = groups(figures, MOST_GROUPS);
+    let clause = |(index, group): (usize, &Vec<(&Row, f64)>)| {
         let whom = match group.len() {
-            all @ 3.. if all == count && group[0].0.part.contenders.len() == all => {
-                "every server".into()
-            }
+            3.. if is_everyone && groups.len() == 1 => "every server".into(),
+            3.. if is_everyone && index == 0 => "the others".into(),
             _ => names(group.iter().map(|it| it.0)),
         };
         Some(format!("{} with {whom}", span(unit, group.iter().map(|it| it.1))?))
     };
-    clauses(groups(figures, MOST_GROUPS).into_iter().rev().filter_map(clause))
+    clauses(groups.iter().enumerate().rev().filter_map(clause))
 }
 
 /// A share as a percentage, rounded up, for saying "within" or "at most".

@@ -10,7 +10,8 @@ use crate::workload::Workload;
 
 /// An interval that reaches further from 1 than this does not show two servers to be alike.
 const WIDEST_LIKENESS: f64 = 0.1;
-/// In closed loop the tail follows throughput, and is news only from this factor.
+/// In closed loop the tail mostly follows throughput and the order of replies. It is news if it is
+/// worse by this factor, or better by [`TIMES`].
 const LEAST_CLOSED_TAIL: f64 = 1.25;
 /// From this factor a difference is given in times, and not in percent.
 const TIMES: f64 = 2.0;
@@ -78,12 +79,12 @@ impl<'a> Standing<'a> {
             };
             let cost = aspect.cost(row)?.value;
             let factor = cost.max(cost.recip());
-            let follows = aspect == Aspect::P99 && matches!(row.cell.workload, Workload::Closed(_));
-            (!follows || factor >= LEAST_CLOSED_TAIL).then_some(Difference {
-                aspect,
-                is_better,
-                factor,
-            })
+            let least = match (aspect, row.cell.workload) {
+                (Aspect::P99, Workload::Closed(_)) if is_better => TIMES,
+                (Aspect::P99, Workload::Closed(_)) => LEAST_CLOSED_TAIL,
+                _ => 1.0,
+            };
+            (factor >= least).then_some(Difference { aspect, is_better, factor })
         };
         let mut all = self.aspects.iter().filter_map(difference);
         let Some(first) = all.next() else { return Vec::new() };
@@ -195,18 +196,26 @@ impl<'a> Standing<'a> {
         clauses(alike.chain(unclear))
     }
 
-    /// Names the rivals whose figures are the load generator's and not their own.
-    pub fn held_back(self) -> Option<String> {
-        let rows = self.unranked(NoVerdict::ClientBound);
-        (!rows.is_empty()).then(|| {
-            let baseline = self.baseline().label();
-            format!("the load generator was too slow to compare {} with {baseline}", names(rows))
-        })
+    /// Names the rivals whose measurement was spoilt, and by what.
+    pub fn spoilt(self) -> Option<String> {
+        let causes = [
+            (NoVerdict::ClientBound, "the load generator was too slow"),
+            (NoVerdict::Disturbed, "the machine was too noisy"),
+        ];
+        clauses(causes.into_iter().filter_map(|(reason, cause)| {
+            let (rows, baseline) = (self.unranked(reason), self.baseline().label());
+            (!rows.is_empty())
+                .then(|| format!("{cause} to compare {} with {baseline}", names(rows)))
+        }))
     }
 }
 
 /// `about 10 times`, or `2.5 to 10 times`.
 pub fn times(least: f64, most: f64) -> String {
-    let [least, most] = [least, most].map(|factor| units::in_full(units::two_digits(factor)));
-    if least == most { format!("about {most} times") } else { format!("{least} to {most} times") }
+    // Two digits would make 1.04 into 1.
+    let say = |it: f64| units::in_full(if it < 1.1 { it } else { units::two_digits(it) });
+    match most / least < 1.06 || say(least) == say(most) {
+        true => format!("about {} times", say(f64::midpoint(least, most))),
+        false => format!("{} to {} times", say(least), say(most)),
+    }
 }

@@ -78,6 +78,12 @@ pub fn overview(grid: &Grid, view: &View) -> Option<Table> {
         };
         figure + mark
     };
+    // If one axis alone varies, it is named once, which leaves room for more contenders.
+    let axis = grid.layout.across.filter(|_| grid.layout.sweeps().len() == 1);
+    let label = |cell: usize| match axis {
+        Some(_) => grid.layout.tick(grid.layout.place(cell)),
+        None => grid.layout.label(cell),
+    };
     let mut lines = Vec::new();
     for &metric in view.terminal.iter().filter(|it| grid.rows().any(|row| it.of(row).is_some())) {
         let line = |name: String, cell: usize| {
@@ -91,14 +97,15 @@ pub fn overview(grid: &Grid, view: &View) -> Option<Table> {
         let mut title = vec![String::new(); grid.part.contenders.len() + 1];
         title[0] = heading(metric).into();
         lines.push(title);
-        lines.extend(reached.iter().map(|&it| line(format!("  {}", grid.layout.label(it)), it)));
+        lines.extend(reached.iter().map(|&it| line(format!("  {}", label(it)), it)));
     }
     let name = |(index, contender): (usize, &Contender)| {
-        let mark = if has_marks && index == grid.part.baseline { " *" } else { "" };
+        let mark = if has_marks && index == grid.part.baseline { "*" } else { "" };
         format!("{}{mark}", contender.label)
     };
     let names = grid.part.contenders.iter().enumerate().map(name);
-    let header = [String::new()].into_iter().chain(names).collect_vec();
+    let header =
+        [axis.map(|it| it.to_string()).unwrap_or_default()].into_iter().chain(names).collect_vec();
     (!lines.is_empty()).then(|| Table { figures: 1..header.len(), header, rows: lines })
 }
 

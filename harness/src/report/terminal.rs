@@ -9,7 +9,7 @@ use super::tables::MARKS;
 pub fn text(document: &Document) -> String {
     let mut blocks = document.sections.iter().filter_map(results).collect_vec();
     let mut overviews = document.sections.iter().filter_map(|it| it.overview.as_ref());
-    if overviews.any(|it| it.table.header.iter().any(|name| name.ends_with(" *"))) {
+    if overviews.any(|it| it.table.header.iter().any(|name| name.ends_with('*'))) {
         blocks.push(wrapped(MARKS, ""));
     }
     let flags = document.flags.rows.iter().map(|row| wrapped(&row.join(": "), "- "));

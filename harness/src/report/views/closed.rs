@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::view::{MOST_SENTENCES, View, columns, paragraph, resolution, values};
 use super::{memory, sweep};
-use crate::analysis::{Aspect, Flag, Grid, Metric, NoVerdict, Row, Unit};
+use crate::analysis::{Aspect, Flag, Grid, MARGIN, Metric, NoVerdict, Row, Unit, Verdict};
 use crate::record::Protocol;
 use crate::report::conditions;
 use crate::report::prose::{self, agreeing, clauses, names, span, spoken};
@@ -34,24 +34,26 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
         answer,
         more,
         caption: format!("With {}", conditions::of(grid, lead)),
-        columns: columns(lead, &[Throughput, ThroughputRatio, Cpu, Switches]),
+        columns: columns(lead, &[Throughput, ThroughputRatio, Cpu, P99, Switches]),
         terminal: match grid.part.contenders.len() {
-            2..=3 => &[Throughput, ThroughputRatio, Cpu, CpuRatio, Switches],
+            2..=3 => &[Throughput, ThroughputRatio, Cpu, CpuRatio, P99, Switches],
             _ => &[Throughput, Cpu, Switches],
         },
         full: &[Throughput, ThroughputRatio, Cpu, CpuRatio, Switches, Syscalls, P50, P99, P99Ratio],
     }
 }
 
-/// The last cell of a sweep in which there is something to compare, unsharded if there is one.
+/// The last cell of a sweep in which there is something to compare. If it can be helped, that is
+/// not sharded, nor disturbed where another in the sweep's upper half is not.
 fn lead(grid: &Grid, cells: &[usize]) -> usize {
-    let fitness = |&cell: &usize| {
+    let fitness = |&(position, &cell): &(usize, &usize)| {
         let rows = &grid.cells[cell];
         let measured = rows.iter().filter(|row| row.is_measured()).count();
-        let is_sharded = rows.iter().any(|row| row.has(Flag::Sharded));
-        (measured.min(2), rows[grid.part.baseline].is_measured(), !is_sharded)
+        let lacks = |flag| !rows.iter().any(|row| row.has(flag));
+        let is_calm = position >= cells.len() / 2 && lacks(Flag::Disturbed);
+        (measured.min(2), rows[grid.part.baseline].is_measured(), lacks(Flag::Sharded), is_calm)
     };
-    cells.iter().copied().max_by_key(fitness).unwrap_or(cells[0])
+    cells.iter().enumerate().max_by_key(fitness).map_or(cells[0], |it| *it.1)
 }
 
 fn answer(grid: &Grid, sweeps: &[Vec<usize>], lead: usize) -> Vec<String> {
@@ -88,7 +90,8 @@ fn about(grid: &Grid, cell: usize) -> Vec<String> {
         wake_ups(rows),
         standing.differences(),
         other_protocols(standing),
-        standing.held_back(),
+        standing.spoilt(),
+        unsaturated(standing),
         capacity.likenesses(),
         clauses(unpaired),
         switches(rows),
@@ -120,6 +123,19 @@ fn other_protocols(standing: Standing) -> Option<String> {
     Some(format!("{figures}, but they {why} and are not ranked"))
 }
 
+/// Rates that differ though no server was kept busy: they are no capacities, but are not hidden.
+fn unsaturated(standing: Standing) -> Option<String> {
+    let differs = |row: &&Row| {
+        let unchecked = row.verdict_at(Aspect::Throughput, standing.rows, MARGIN);
+        row.verdict(Aspect::Throughput, standing.rows) == Err(NoVerdict::Unsaturated)
+            && matches!(unchecked, Ok(Verdict::Better | Verdict::Worse))
+    };
+    let rows = standing.rivals().filter(differs).collect_vec();
+    let rates = values(rows.iter().copied().chain([standing.baseline()]), Metric::Throughput);
+    let each = prose::with_each(Unit::Count, rates).filter(|_| !rows.is_empty())?;
+    Some(format!("the requests a second are {each}, though the load kept none of them busy"))
+}
+
 /// Only where some servers switch far more than the rest.
 fn switches(rows: &[Row]) -> Option<String> {
     let (many, few): (Vec<_>, Vec<_>) =
@@ -144,5 +160,5 @@ fn switches(rows: &[Row]) -> Option<String> {
 fn wake_ups(rows: &[Row]) -> Option<String> {
     rows[0].cell.traffic().filter(|traffic| traffic.churn && traffic.workers > 1)?;
     let each = prose::with_each(Unit::Plain, values(rows, Metric::Voluntary))?;
-    Some(format!("the wake-ups for each connection number {each}"))
+    Some(format!("the number of wake-ups per connection is {each}"))
 }

@@ -44,7 +44,7 @@ fn about(rows: &[Row], target: &str) -> Vec<String> {
         missing,
         standing.differences(),
         resolution(standing),
-        standing.held_back(),
+        standing.spoilt(),
         standing.likenesses(),
         unranked,
     ];

@@ -19,15 +19,15 @@ fn weighed<'a>(grid: &'a Grid) -> Option<(&'a [Row<'a>], String)> {
     let cell = (0..grid.cells.len()).max_by_key(count).filter(|cell| count(cell) > 0)?;
     let rows = &grid.cells[cell];
     let open = number_of(rows[0].cell.traffic()?.connections as f64, "connection");
-    let conditions = format!("Among {open}{}", conditions::caveats(grid, &[cell]));
+    let conditions = format!("With {open} open{}", conditions::caveats(grid, &[cell]));
     grid.part.figures.contains(&Figure::Memory).then_some((rows, conditions))
 }
 
 /// The wire's clients have no sockets. Others' sockets on the same host are counted too.
 fn kernel_share(row: &Row) -> &'static str {
     match row.cell.route {
-        Route::Wire => "the kernel's share included",
-        _ => "with the kernel's share for both ends if they are on one host",
+        Route::Wire => "kernel memory included",
+        _ => "kernel memory included (on one host, that of the client's socket too)",
     }
 }
 
@@ -35,7 +35,7 @@ pub fn sentence(grid: &Grid) -> Option<String> {
     let (rows, conditions) = weighed(grid)?;
     let totals = rows.iter().filter_map(|row| Some((row, bytes(row)?.iter().sum::<f64>())));
     let each = with_each(Unit::Bytes, totals.filter(|it| it.1 > 0.0).collect())?;
-    Some(format!("{conditions}, the memory of an idle one, {}, is {each}.", kernel_share(&rows[0])))
+    Some(format!("{conditions}, an idle one takes {each}, {}.", kernel_share(&rows[0])))
 }
 
 pub fn table(grid: &Grid) -> Option<Captioned> {
@@ -47,7 +47,7 @@ pub fn table(grid: &Grid) -> Option<Captioned> {
     };
     let header = ["Server", "User space", "Kernel", "In all"];
     Some(Captioned {
-        caption: format!("{conditions}: the memory of an idle one, {}.", kernel_share(&rows[0])),
+        caption: format!("{conditions}: what an idle one takes, {}.", kernel_share(&rows[0])),
         table: Table {
             figures: 1..4,
             ..Table::of_text(&header, rows.iter().filter_map(line).collect())

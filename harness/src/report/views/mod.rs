@@ -9,6 +9,8 @@ mod ring;
 pub mod scan;
 mod slow;
 mod sweep;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::mem::discriminant;

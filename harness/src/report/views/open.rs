@@ -71,7 +71,7 @@ fn about(rows: &[Row]) -> Vec<String> {
         tail_differences.clone().or(tails.clone()),
         cpu_differences.or_else(|| cpu.likenesses()),
         others,
-        both.held_back().or_else(|| tail.held_back()),
+        both.spoilt().or_else(|| tail.spoilt()),
         tail_differences.and(tails).or_else(|| tail.likenesses()),
     ];
     all.into_iter().flatten().collect()

@@ -29,7 +29,7 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
     }
 }
 
-/// `Among 2 tasks on one core`.
+/// `On one core, with 2 tasks`.
 fn place(grid: &Grid, cell: usize) -> String {
     let first = grid.cells[cell][0].cell;
     let Workload::Ring(ring) = first.workload else { return String::new() };
@@ -38,10 +38,9 @@ fn place(grid: &Grid, cell: usize) -> String {
         bytes => format!(" that each read {}", exact_bytes(bytes as f64)),
     };
     format!(
-        "{} {} on {}{data}{}",
-        if ring.tasks == 2 { "Between" } else { "Among" },
-        number_of(ring.tasks as f64, "task"),
+        "On {}, with {}{data}{}",
         if first.route == Route::SharedCores { "one core" } else { "two cores" },
+        number_of(ring.tasks as f64, "task"),
         conditions::caveats(grid, &[cell])
     )
 }
@@ -55,7 +54,7 @@ fn sentence(grid: &Grid, cell: usize) -> Option<String> {
         span(Unit::Micros, costs.filter(|it| it.is_above(0.0)).map(|it| it.value))
     };
     let switching = costs(&|row| row.switches_tasks() && !row.has(Flag::SwitchesMissing));
-    let looping = costs(&|row| !row.switches_tasks());
+    let looping = costs(&|row| !row.switches_tasks() && row.cell.route == Route::SharedCores);
     // Only the simplest ring times a switch alone. Others add cache misses, which an event loop
     // pays too, or the waking of an idle core.
     let is_bare =
@@ -66,10 +65,9 @@ fn sentence(grid: &Grid, cell: usize) -> Option<String> {
         _ => "a context switch with its cache misses",
     };
     let switching = switching.map(|cost| format!("{what} costs {cost}"));
-    let looping =
-        looping.map(|cost| format!("a turn of an event loop, with no switch, costs {cost}"));
+    let looping = looping.map(|cost| format!("an event loop turns to its next task in {cost}"));
     let said = match (switching, looping) {
-        (Some(switching), Some(looping)) => format!("{switching}; {looping}"),
+        (Some(switching), Some(looping)) => format!("{switching}, while {looping}"),
         (switching, looping) => switching.or(looping)?,
     };
     Some(format!("{}, {said}.", place(grid, cell)))

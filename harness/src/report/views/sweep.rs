@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::analysis::series::echoes_per_s;
 use crate::analysis::{Aspect, Grid, Metric, Row, Verdict};
 use crate::report::conditions;
-use crate::report::prose::{agreeing, clauses, groups, listed, names, percent_bound};
+use crate::report::prose::{agreeing, clauses, groups, names, percent_bound};
 use crate::report::standing::{is_copy, times};
 use crate::units::in_full;
 
@@ -80,7 +80,7 @@ pub fn catching_up(grid: &Grid, cells: &[usize]) -> Option<String> {
     let said = clauses(groups.map(|(position, rows): (usize, Vec<&Row>)| {
         let verb = agreeing(rows.len(), "catches", "catch");
         let (baseline, place) = (grid.baseline_label(), place(grid, cells[position]));
-        format!("{} {verb} up with the throughput of {baseline} by {place}", names(rows))
+        format!("{} {verb} up with {baseline} in throughput at {place}", names(rows))
     }))?;
     Some(format!("With {}, {said}.", conditions::of_sweep(grid, cells)))
 }
@@ -107,34 +107,41 @@ pub fn convergence(grid: &Grid, cells: &[usize]) -> Vec<String> {
         Some((cells.iter().position(|&it| it == cell)?, row))
     };
     let starts = grid.cells[last].iter().enumerate().filter_map(start).into_group_map();
-    let starts = starts.into_iter().sorted_by_key(|it| it.0).collect_vec();
-    let Some((latest, _)) = starts.last() else { return Vec::new() };
+    // Those that come close last decide the answer.
+    let starts = starts.into_iter().sorted_by_key(|it| it.0).rev().collect_vec();
+    let is_placed =
+        |row: &&Row| starts.iter().flat_map(|it| &it.1).any(|it| it.label() == row.label());
+    let (placed, rest): (Vec<_>, Vec<_>) = grid.cells[last].iter().partition(is_placed);
     let near = format!("within {} of the best throughput", percent_bound(NEAR));
-    let from = |position: usize| match position {
-        0 => "throughout".into(),
-        _ => format!("from {}", place(grid, cells[position])),
+    let from = |position: usize| {
+        let word = if position == 0 { "even with" } else { "from" };
+        format!("{word} {}", place(grid, cells[position]))
     };
-    let count: usize = starts.iter().map(|it| it.1.len()).sum();
     let each = |starts: &[(usize, Vec<&Row>)], near: &str| {
         let clause = |(index, (position, rows)): (usize, &(usize, Vec<&Row>))| {
             let (whom, from) = (names(rows.iter().copied()), from(*position));
             match index {
                 0 => format!("{whom} {} {near} {from}", agreeing(rows.len(), "is", "are")),
-                _ => format!("{whom} {from}"),
+                _ => format!("{whom} {}", from.replace(" per request", "")),
             }
         };
         clauses(starts.iter().enumerate().map(clause))
     };
-    let conditions = conditions::of_sweep(grid, cells);
-    if count < grid.part.contenders.len() {
-        let is_placed =
-            |row: &&Row| starts.iter().flat_map(|it| &it.1).any(|it| it.label() == row.label());
-        let rest = listed(grid.cells[last].iter().filter(|row| !is_placed(row)).map(Row::label));
-        let said = each(&starts, &near).unwrap_or_default();
-        let rest = format!("That is not shown for {rest}, even with {}.", place(grid, last));
-        return vec![format!("With {conditions}, {said}."), rest];
+    let (conditions, end) = (conditions::of_sweep(grid, cells), place(grid, last));
+    match (placed.len(), rest.len()) {
+        (0, _) => Vec::new(),
+        (1, _) => vec![format!(
+            "With {conditions}, the servers are not shown to come within {} of each other in \
+             throughput, even with {end}.",
+            percent_bound(NEAR)
+        )],
+        (_, 0) => {
+            let all = format!("With {conditions}, every server is {near} {}.", from(starts[0].0));
+            [all].into_iter().chain(each(&starts[1..], "that close").map(|it| it + ".")).collect()
+        }
+        _ => vec![
+            format!("With {conditions}, {}.", each(&starts, &near).unwrap_or_default()),
+            format!("That is not shown for {}, even with {end}.", names(rest)),
+        ],
     }
-    let all = format!("With {conditions}, every server is {near} {}.", from(*latest));
-    let sooner = each(&starts[..starts.len() - 1], "that close").map(|it| it + ".");
-    [all].into_iter().chain(sooner).collect()
 }

@@ -24,7 +24,9 @@ pub struct View {
 /// A metric's name in a narrow table.
 pub fn heading(metric: Metric) -> &'static str {
     match metric {
-        Metric::Cpu => "CPU per echo",
+        Metric::Cpu => "CPU/echo",
+        Metric::Switches => "Switches/echo",
+        Metric::SwitchCost => "Less its calls",
         Metric::Knee => "Highest rate/s",
         Metric::KneeRatio => "Rate ratio",
         Metric::SlowMean => "Slow request",
