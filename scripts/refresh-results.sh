@@ -9,8 +9,9 @@ cp -- "$1/manifest.json" "$1/trials.jsonl" "$scratch"
 muxbench report "$scratch" >/dev/null
 ! grep -m 1 '^\*\*' "$scratch/report.md" || fail "that run is not fit to publish"
 
-headlines=$(grep -E '^- \*\*(idle|busy|activity|switch-cost/ping-pong|head-of-line/cpu)\.' \
-  "$scratch/report.md") || fail "that is not a run of full"
+headlines=$(grep -E '^- \*\*(idle|busy|activity|head-of-line/cpu|Price list)\.' \
+  "$scratch/report.md" || true)
+(($(wc -l <<<"$headlines") == 5)) || fail "that is not a run of full"
 byline=$(sed -n 3p "$scratch/report.md")
 
 cd "$repository"

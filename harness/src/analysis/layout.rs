@@ -69,9 +69,4 @@ impl<'a> Layout<'a> {
         let any = self.across.and_then(|axis| self.cells[0].get(axis));
         any.map(|quantity| quantity.with_number(place).to_string()).unwrap_or_default()
     }
-
-    /// The cell's phrase on the horizontal axis.
-    pub fn place_phrase(&self, cell: usize) -> String {
-        phrases(self.across, &self.cells[cell])
-    }
 }

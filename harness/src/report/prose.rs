@@ -7,6 +7,8 @@ use crate::units;
 
 /// Figures closer than this factor are given together.
 const ALIKE: f64 = 1.12;
+/// Figures further apart than this factor are never given together.
+const UNLIKE: f64 = 1.5;
 /// A sentence with more groups than this is hard to read.
 pub const MOST_GROUPS: usize = 3;
 
@@ -68,12 +70,14 @@ pub fn span(unit: Unit, values: impl IntoIterator<Item = f64>) -> Option<String>
     Some(range(spoken(unit, low), spoken(unit, high)))
 }
 
-/// Sorts positive figures, and cuts them at their widest gaps into at most `most` groups.
+/// Sorts positive figures, and cuts them at their widest gaps into `most` groups, or fewer if they
+/// are alike, or more if they are far apart.
 pub fn groups<T>(mut figures: Vec<(T, f64)>, most: usize) -> Vec<Vec<(T, f64)>> {
     figures.sort_by(|a, b| a.1.total_cmp(&b.1));
     let gaps = (1..figures.len()).map(|next| (next, figures[next].1 / figures[next - 1].1));
     let widest = gaps.filter(|gap| gap.1 > ALIKE).sorted_by(|a, b| b.1.total_cmp(&a.1));
-    let cuts = widest.take(most.saturating_sub(1)).map(|gap| gap.0).sorted().rev().collect_vec();
+    let cuts = widest.zip(1..).take_while(|&(gap, groups)| groups < most || gap.1 > UNLIKE);
+    let cuts = cuts.map(|(gap, _)| gap.0).sorted().rev().collect_vec();
     let mut groups = cuts.into_iter().map(|cut| figures.split_off(cut)).collect_vec();
     groups.extend((!figures.is_empty()).then_some(figures));
     groups.reverse();

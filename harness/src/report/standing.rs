@@ -106,7 +106,7 @@ impl<'a> Standing<'a> {
         {
             let factors = members.into_iter().map(|member| (member.clone(), member.1[0].factor));
             let split = groups(factors.collect(), spare + 1);
-            spare -= split.len() - 1;
+            spare = spare.saturating_sub(split.len() - 1);
             all.extend(split);
         }
         all.sort_by(|a, b| b[0].1.total_cmp(&a[0].1));

@@ -62,7 +62,7 @@ fn many_contenders_are_split_to_fit_the_terminal() {
     let record = record_of(file, |_, it, pass| second((1 + it * it * 50 + pass) as f64, false));
     let text = terminal(&record);
     assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
-    let headers: Vec<_> = text.lines().filter(|line| line.starts_with("  connections")).collect();
+    let headers: Vec<_> = text.lines().filter(|line| line.starts_with("  connections  ")).collect();
     let names = headers.iter().flat_map(|line| line.split_whitespace().skip(1));
     assert_eq!((headers.len(), names.count()), (2, 10), "{text}");
 }

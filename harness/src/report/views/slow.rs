@@ -25,8 +25,9 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
         let caveats = conditions::caveats(grid, &[cell]);
         Some(format!("With no slow request{caveats}, the p99 is {}.", tails(&grid.cells[cell])?))
     });
-    let own_time = each_value(rows, SlowMean).filter(|_| has_cost(&lead));
-    let own_time = own_time.map(|each| format!("A slow request itself takes {each}."));
+    let stalled = stall(grid, lead);
+    let own_time = each_value(rows, SlowMean).filter(|_| stalled.is_some() && has_cost(&lead));
+    let own_time = own_time.map(|each| format!("The slow request itself takes {each}."));
     let ends = sweeps.iter().flat_map(|cells| {
         [cells.iter().copied().find(has_cost), cells.iter().copied().rfind(has_cost)]
     });
@@ -40,7 +41,7 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
     ];
     let cause = cause(rows).unwrap_or("no slow request".into());
     View {
-        answer: [stall(grid, lead), calm_tail, own_time].into_iter().flatten().collect(),
+        answer: [stalled, own_time, calm_tail].into_iter().flatten().collect(),
         more,
         caption: format!("With {}, and {cause}", conditions::of(grid, lead)),
         columns: columns.into_iter().flatten().map(|it| (it.0.into(), it.1, it.2)).collect(),

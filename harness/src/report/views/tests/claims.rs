@@ -185,7 +185,8 @@ fn growth(words: &[&str], grid: &Grid, rows: &[Row], sentence: &str) -> usize {
             _ => named(&words[at + 1..], rows),
         };
         for row in whom {
-            let before = Metric::Cpu.value(&grid.cells[0][row.series.contender]).unwrap();
+            let first = grid.cells.iter().find(|rows| !rows.is_empty()).unwrap();
+            let before = Metric::Cpu.value(&first[row.series.contender]).unwrap();
             let factor = Metric::Cpu.value(row).unwrap() / before;
             match number(words[at - 1]) {
                 Some(most) => assert!(100.0 * (factor - 1.0).abs() <= most + 1e-6, "{sentence}"),
