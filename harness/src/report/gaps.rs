@@ -9,22 +9,13 @@ use crate::analysis::{Grid, Row};
 
 /// Why rows are missing, with one sentence for those that are missing alike.
 pub fn gaps(grid: &Grid) -> Vec<String> {
-    gaps_up_to(grid, usize::MAX)
-}
-
-/// Only where each contender first stopped.
-pub fn first_gaps(grid: &Grid) -> Vec<String> {
-    gaps_up_to(grid, 1)
-}
-
-fn gaps_up_to(grid: &Grid, reasons_each: usize) -> Vec<String> {
     let mut alike = BTreeMap::<_, Vec<&str>>::new();
     for (index, contender) in grid.part.contenders.iter().enumerate() {
         let rows =
             grid.cells.iter().enumerate().filter_map(|(cell, rows)| Some((cell, rows.get(index)?)));
         let missing = rows.filter(|(_, row)| !row.is_measured());
         let reasons = missing.map(|(cell, row)| (row.state, cell)).into_group_map();
-        for (state, cells) in reasons.into_iter().sorted_by_key(|it| it.1[0]).take(reasons_each) {
+        for (state, cells) in reasons.into_iter().sorted_by_key(|it| it.1[0]) {
             alike.entry((cells, state)).or_default().push(&contender.label);
         }
     }

@@ -32,14 +32,15 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
     }
 }
 
-/// The last cell of a sweep in which the most servers got their load and kept up with it.
+/// The last cell of a sweep in which the most servers got their load undisturbed, and kept up.
 fn lead(grid: &Grid, cells: &[usize]) -> usize {
     let sound = |&cell: &usize| grid.cells[cell].iter().filter(|row| is_sound(row)).count();
     cells.iter().copied().max_by_key(sound).unwrap_or(cells[0])
 }
 
 fn is_sound(row: &Row) -> bool {
-    row.is_measured() && !row.has(Flag::Saturated) && !row.has(Flag::ClientBound)
+    let flaws = [Flag::Saturated, Flag::ClientBound, Flag::Disturbed];
+    row.is_measured() && !flaws.into_iter().any(|flag| row.has(flag))
 }
 
 fn falls_behind(row: &Row) -> bool {

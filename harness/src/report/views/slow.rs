@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use muxbench_backends::Work;
 
-use super::view::{View, each_value, values};
-use crate::analysis::{Flag, Grid, Metric, Row, Unit};
+use super::view::{View, continued, each_value, placed, values};
+use crate::analysis::{Aspect, Flag, Grid, Metric, Row, Unit};
 use crate::report::conditions;
 use crate::report::prose::{self, spoken};
+use crate::report::standing::Standing;
 use crate::units;
 use crate::workload::Point;
 
@@ -28,6 +29,10 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
     let stalled = stall(grid, lead);
     let own_time = each_value(rows, SlowMean).filter(|_| stalled.is_some() && has_cost(&lead));
     let own_time = own_time.map(|each| format!("The slow request itself takes {each}."));
+    let spoilt = Standing { rows, aspects: &[Aspect::P99] }.spoilt().map(|why| match stalled {
+        Some(_) => continued(&why),
+        None => placed(grid, lead, &why),
+    });
     let ends = sweeps.iter().flat_map(|cells| {
         [cells.iter().copied().find(has_cost), cells.iter().copied().rfind(has_cost)]
     });
@@ -41,7 +46,7 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
     ];
     let cause = cause(rows).unwrap_or("no slow request".into());
     View {
-        answer: [stalled, own_time, calm_tail].into_iter().flatten().collect(),
+        answer: [stalled, spoilt.or(own_time), calm_tail].into_iter().flatten().collect(),
         more,
         caption: format!("With {}, and {cause}", conditions::of(grid, lead)),
         columns: columns.into_iter().flatten().map(|it| (it.0.into(), it.1, it.2)).collect(),
@@ -66,9 +71,9 @@ fn cause(rows: &[Row]) -> Option<String> {
     Some(format!("{whom} every {period} that {verb} for {}", units::micros(cost)))
 }
 
-/// Without the rows whose tail is the load generator's.
+/// Without the rows whose tail is the load generator's, or another program's.
 fn tails(rows: &[Row]) -> Option<String> {
-    let own = rows.iter().filter(|row| !row.has(Flag::ClientBound));
+    let own = rows.iter().filter(|row| !row.has(Flag::ClientBound) && !row.has(Flag::Disturbed));
     prose::with_each(Unit::Micros, values(own, Metric::P99))
 }
 
