@@ -32,6 +32,9 @@ struct Difference {
     factor: f64,
 }
 
+/// A row, and the differences that are said of it.
+type Differing<'a> = (&'a Row<'a>, Vec<Difference>);
+
 /// The share by which a ratio may differ from 1, either way.
 pub fn reach(ratio: Estimate) -> Option<f64> {
     ratio.interval.map(|(low, high)| (1.0 / low).max(high) - 1.0)
@@ -110,7 +113,7 @@ impl<'a> Standing<'a> {
             all.extend(split);
         }
         all.sort_by(|a, b| b[0].1.total_cmp(&a[0].1));
-        let clause = |(position, group): (usize, &Vec<((&'a Row, Vec<Difference>), f64)>)| {
+        let clause = |(position, group): (usize, &Vec<(Differing, f64)>)| {
             let first = &group[0].0.1;
             let mut text = names(group.iter().map(|it| it.0.0));
             for (index, difference) in first.iter().enumerate() {

@@ -106,7 +106,7 @@ pub fn overview(grid: &Grid, view: &View) -> Option<Table> {
     let names = grid.part.contenders.iter().enumerate().map(name);
     let header =
         [axis.map(|it| it.to_string()).unwrap_or_default()].into_iter().chain(names).collect_vec();
-    (!lines.is_empty()).then(|| Table { figures: 1..header.len(), header, rows: lines })
+    (!lines.is_empty()).then_some(Table { figures: 1..header.len(), header, rows: lines })
 }
 
 /// Contenders down, in the cell that the answer is about.

@@ -85,12 +85,14 @@ fn about(grid: &Grid, cell: usize) -> Vec<String> {
         (Standing { rows, aspects: ALL }, Standing { rows, aspects: CAPACITY });
     let baseline = standing.baseline();
     let unpaired = standing.unranked(NoVerdict::NoRatio).into_iter().filter_map(figures);
+    // A ranking that leaves somebody out says so.
+    let ranking = [standing.differences(), standing.spoilt()].into_iter().flatten();
+    let ranking = ranking.reduce(|said, spoilt| format!("{said}; {spoilt}"));
     let all = [
         resolution(capacity),
         wake_ups(rows),
-        standing.differences(),
+        ranking,
         other_protocols(standing),
-        standing.spoilt(),
         unsaturated(standing),
         capacity.likenesses(),
         clauses(unpaired),

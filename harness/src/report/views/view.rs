@@ -35,7 +35,11 @@ pub fn heading(metric: Metric) -> &'static str {
 }
 
 pub fn columns(cell: usize, metrics: &[Metric]) -> Vec<(String, usize, Metric)> {
-    metrics.iter().map(|&metric| (heading(metric).into(), cell, metric)).collect()
+    // Words can wrap on a phone.
+    metrics
+        .iter()
+        .map(|&metric| (heading(metric).replace("/echo", " per echo"), cell, metric))
+        .collect()
 }
 
 /// `With 100 connections, CLAUSE.`
