@@ -101,7 +101,7 @@ fn bar_plot(grid: &Grid, cells: &[usize], subject: &Subject, colours: &Colours) 
             estimate: subject.estimate(row).ok_or(absence(row)),
             remark: caveats::remark(row, subject),
         };
-        return bars::values(title, unit, &panels(grid, cells, value));
+        return bars::values(title, unit, &panels(grid, cells, subject, value));
     }
     let stack = |row: &Row| Stack {
         name: caveats::name(row),
@@ -109,14 +109,19 @@ fn bar_plot(grid: &Grid, cells: &[usize], subject: &Subject, colours: &Colours) 
         remark: caveats::remark(row, subject),
     };
     let layers = subject.layers.iter().map(|layer| layer.1).collect_vec();
-    bars::stacks(title, unit, &layers, &panels(grid, cells, stack))
+    bars::stacks(title, unit, &layers, &panels(grid, cells, subject, stack))
 }
 
-fn panels<T>(grid: &Grid, cells: &[usize], item: impl Fn(&Row) -> T) -> Vec<Panel<T>> {
+fn panels<T>(
+    grid: &Grid,
+    cells: &[usize],
+    subject: &Subject,
+    item: impl Fn(&Row) -> T,
+) -> Vec<Panel<T>> {
     let conditions = Conditions::of(grid, cells);
     let panel = |&cell: &usize| Panel {
         title: capitalised(&conditions.of_cell(cell)),
-        items: grid.cells[cell].iter().map(&item).collect(),
+        items: grid.cells[cell].iter().filter(|row| subject.applies_to(row)).map(&item).collect(),
     };
     cells.iter().map(panel).collect()
 }

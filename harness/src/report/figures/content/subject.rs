@@ -73,6 +73,11 @@ impl Subject {
         self.metric != Metric::UserMemory
     }
 
+    /// Whether the row belongs in the figure, even if its value is unknown.
+    pub fn applies_to(&self, row: &Row) -> bool {
+        self.metric != Metric::SwitchPrice || row.contender.kind.is_threaded()
+    }
+
     /// Each layer's amount. A measured difference below zero counts as none.
     pub fn amounts(&self, row: &Row) -> Option<Vec<f64>> {
         self.layers.iter().map(|(layer, _)| Some(layer.value(row)?.max(0.0))).collect()

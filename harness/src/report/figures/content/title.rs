@@ -252,7 +252,7 @@ impl<'a> Shown<'a> {
             groups.sort_by_key(|group| group.len() > 2);
             let clause = |(position, group): (usize, &Vec<(&(&'a Row, Estimate), f64)>)| {
                 let whom = match group.len() {
-                    count @ 3.. if groups.len() == 1 => format!("each of {count}"),
+                    count @ 3.. if groups.len() == 1 => format!("all {count}"),
                     count @ 3.. if position > 0 => format!("{count} others"),
                     _ => prose::names(group.iter().map(|it| it.0.0)),
                 };
