@@ -12,6 +12,8 @@ use crate::report::figures::colours::Colours;
 use crate::report::figures::scale::{Scale, exact};
 use crate::workload::{Axis, Quantity};
 
+type RowPoints<'a> = (&'a Row<'a>, Vec<Option<Point>>);
+
 /// A panel for each curve. The cells of a curve share a route, as they share all but `axis`.
 pub fn along(
     grid: &Grid,
@@ -120,13 +122,13 @@ fn values(panels: &[Panel<Line>]) -> Vec<Estimate> {
 /// A line for each row that has points, except that rows which agree all along share one. That is
 /// the first one's own, the baseline's if it is among them, with a band that covers them all.
 fn lines(rows: &[Row], colours: &Colours, of: impl Fn(&Row) -> Vec<Option<Point>>) -> Vec<Line> {
-    let mut groups: Vec<Vec<(&Row, Vec<Option<Point>>)>> = Vec::new();
+    let mut groups: Vec<Vec<RowPoints>> = Vec::new();
     for row in rows.iter().sorted_by_key(|row| !row.is_baseline) {
         let points = of(row);
         if points.iter().all(Option::is_none) {
             continue;
         }
-        let is_like = |(other, theirs): &(&Row, Vec<Option<Point>>)| {
+        let is_like = |(other, theirs): &RowPoints| {
             other.contender.kind.conversation() == row.contender.kind.conversation()
                 && points.iter().zip(theirs).all(|(a, b)| agree(a.as_ref(), b.as_ref()))
         };
@@ -135,7 +137,7 @@ fn lines(rows: &[Row], colours: &Colours, of: impl Fn(&Row) -> Vec<Option<Point>
             None => groups.push(vec![(row, points)]),
         }
     }
-    let line = |group: &Vec<(&Row, Vec<Option<Point>>)>| {
+    let line = |group: &Vec<RowPoints>| {
         let mut points = group[0].1.clone();
         for (index, point) in points.iter_mut().enumerate() {
             let Some(point) = point else { continue };

@@ -26,6 +26,9 @@ pub fn of(grid: &Grid, cells: &[usize], subject: &Subject) -> String {
     result.unwrap_or_else(|| subject.title.clone())
 }
 
+/// A row, and the value that is drawn for it.
+type Drawn<'a> = (&'a Row<'a>, Estimate);
+
 /// What one figure shows.
 struct Shown<'a> {
     grid: &'a Grid<'a>,
@@ -236,7 +239,7 @@ impl<'a> Shown<'a> {
         let of_cell = |&cell: &usize| {
             let rows = self.grid.cells[cell].iter();
             let shown = rows.filter_map(|row| Some((row, subject.estimate(row)?))).collect_vec();
-            let is_plain = |(row, estimate): &(&Row, Estimate)| {
+            let is_plain = |(row, estimate): &Drawn| {
                 caveats::symbols(row, subject).is_empty()
                     && !caveats::has_other_protocol(row)
                     && estimate.interval.map_or(estimate.value, |(low, _)| low) >= 0.0
@@ -250,7 +253,7 @@ impl<'a> Shown<'a> {
             let mut groups = prose::groups(sizes, prose::MOST_GROUPS);
             groups.reverse();
             groups.sort_by_key(|group| group.len() > 2);
-            let clause = |(position, group): (usize, &Vec<(&(&'a Row, Estimate), f64)>)| {
+            let clause = |(position, group): (usize, &Vec<(&Drawn<'a>, f64)>)| {
                 let whom = match group.len() {
                     count @ 3.. if groups.len() == 1 => format!("all {count}"),
                     count @ 3.. if position > 0 => format!("{count} others"),
