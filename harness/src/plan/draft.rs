@@ -50,7 +50,8 @@ fn of_name(name: &str) -> Result<Vec<Draft>> {
     }
     let settings = file::read(path)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    split(settings.name.as_deref().unwrap_or(&stem), &settings).with_context(|| name.to_owned())
+    let name_inside = settings.name.as_deref().filter(|it| !it.trim().is_empty());
+    split(name_inside.unwrap_or(&stem), &settings).with_context(|| name.to_owned())
 }
 
 /// `experiment`, or `experiment/part`.

@@ -1,6 +1,5 @@
 //! Somebody else's server, as a flag or an experiment file describes it.
 
-use std::num::NonZeroU16;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -14,7 +13,7 @@ use crate::agent::protocol::ExternalCommand;
 use crate::load::framing::{Framing, HttpOptions, text_or_file};
 use crate::privacy::scrub;
 use crate::record::{self, Protocol};
-use crate::values::{Typed, Word};
+use crate::values::{Typed, Whole, Word};
 
 /// What stands in a run folder for a header's value, a body or a password.
 const WITHHELD: &str = "...";
@@ -31,7 +30,7 @@ pub struct ExternalSpec {
     command: String,
     version: Option<String>,
     framing: Option<Typed<Word<Protocol>>>,
-    port: Option<NonZeroU16>,
+    port: Option<Typed<Whole<1, 65_535>>>,
     loopback_only: Option<bool>,
     /// Whether it needs nothing of the host's network, and so takes the wire by default.
     wire: Option<bool>,
@@ -144,7 +143,7 @@ impl ExternalSpec {
             framing: protocol,
             request,
             loopback_only: self.loopback_only == Some(true),
-            port: self.port.map(u16::from),
+            port: self.port.as_ref().map(|port| port.value.0 as u16),
         };
         secrets.extend(command.iter().zip(&stored.command).filter_map(|(word, shared)| {
             let (before, after) = shared.split_once(WITHHELD)?;

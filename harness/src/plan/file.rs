@@ -42,7 +42,13 @@ pub fn parse(text: &str) -> Result<Settings> {
     let table = DeTable::parse(&text).map_err(|error| {
         let rest = error.span().and_then(|span| text.get(span.start..)).unwrap_or_default();
         let is_bare_list = rest.starts_with(',') && error.message().contains("newline");
-        at(error.span(), if is_bare_list { STRAY_COMMA } else { error.message() })
+        let line = rest.lines().next().unwrap_or_default();
+        let message = match line.contains('\u{a0}') {
+            true => "it has a no-break space, as text from a web page does; retype its spaces",
+            false if is_bare_list => STRAY_COMMA,
+            false => error.message(),
+        };
+        at(error.span(), message)
     })?;
     let span = table.span();
     let table = lower_keys(table.into_inner()).map_err(|span| at(Some(span), "duplicate key"))?;

@@ -98,10 +98,12 @@ fn files_plan_the_same_however_they_are_saved() {
         "backends = [\"epoll-level\", \"poll\"]\nconnections = [10, 10000]\ntime = \"2s\"\n";
     let expected = plan_of(clean).with(0).stdout;
     assert!(expected.contains("10k"), "{expected}");
+    plan_of("[[external]]\nname = 'own'\ncommand = 'true'\nport = '8080'").with(0);
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let typed = [
         clean.replace('\n', "\r\n"),
         format!("\u{feff}{clean}"),
+        format!("name = ''\n{clean}"),
         clean.replace("10000", "10k"),
         clean.replace("10000", "\"10K\""),
         clean.replace("10000", "10_000"),
@@ -116,6 +118,7 @@ fn files_plan_the_same_however_they_are_saved() {
 fn a_mistake_in_a_file_gives_its_line() {
     plan_of("size = 8\n\nconections = 5").with(2).saying("line 3").saying("connections");
     plan_of("size = 8\nbackends = ['pol']").with(2).saying("line 2").saying("poll");
+    plan_of("size\u{a0}= 8").with(2).saying("line 1").saying("no-break space");
     plan_of("\n").with(2).saying("is empty");
     plan_of("#".repeat(300_000)).with(2).saying("limit");
 }
