@@ -1,7 +1,7 @@
 //! The role that reads the server's host: what its cores did during each slice, and for whom.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use derive_more::Add;
@@ -38,7 +38,9 @@ pub struct CoreUse {
     pub others_ns: i64,
     /// What other programs took of the generators' cores.
     pub others_beside_generators_ns: i64,
-    /// The rest moves in steps of 10 ms. Interrupts, on the server's cores and on the generators'.
+    /// The rest moves in steps of 10 ms. As `busy_ns`, but always known.
+    pub rough_busy_ns: i64,
+    /// Interrupts, on the server's cores and on the generators'.
     pub server_interrupt_ns: i64,
     pub generator_interrupt_ns: i64,
     /// On both.
@@ -57,6 +59,7 @@ pub struct Watcher {
     neighbours: Neighbours,
     steps: Option<IdleSteps>,
     times: BTreeMap<usize, CoreTimes>,
+    times_read: Option<Instant>,
     throttled_ns: i64,
     segments: [i64; 2],
     sampler: Option<Sampler>,
@@ -87,6 +90,8 @@ impl Watcher {
             cores.iter().filter_map(|core| by_core.get(core)).sum()
         };
         let earlier_times = std::mem::replace(&mut self.times, cores::times()?);
+        let elapsed = self.times_read.replace(Instant::now()).map(|then| then.elapsed());
+        let core_time = elapsed.unwrap_or_default() * watch.server_cores.len() as u32;
         let [server, generator] = [&watch.server_cores, &watch.generator_cores].map(|cores| {
             let change = |core| Some(*self.times.get(core)? - *earlier_times.get(core)?);
             cores.iter().filter_map(change).sum::<CoreTimes>()
@@ -101,6 +106,7 @@ impl Watcher {
             harness_ns: on(&watch.server_cores, &usage.harness_ns),
             others_ns: on(&watch.server_cores, &usage.others_ns) + usage.rivals_ns,
             others_beside_generators_ns: on(&watch.generator_cores, &usage.others_ns),
+            rough_busy_ns: process::nanos(core_time) - server.idle_ns,
             server_interrupt_ns: server.interrupt_ns,
             generator_interrupt_ns: generator.interrupt_ns,
             user_ns: server.user_ns + generator.user_ns,

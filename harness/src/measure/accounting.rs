@@ -29,6 +29,8 @@ pub struct Context {
     /// Whether the real server is not among the processes that were started, and so looks like
     /// another program.
     pub serves_elsewhere: bool,
+    /// Whether it may have children that nobody waits for, whose time is on no clock.
+    pub may_fork: bool,
 }
 
 /// What was counted in one slice.
@@ -174,7 +176,14 @@ impl Context {
         // fell idle, its own clock is all that is known.
         if cores.untimed > 0 || busy_ns + MOST_ROUNDING_NS * self.server_cores < own_ns {
             let omitted_ns = cores.server_interrupt_ns * i64::from(self.clocks_omit_interrupts);
-            return (own_ns + omitted_ns - shared_ns, cores.others_ns);
+            let clock_ns = own_ns + omitted_ns - shared_ns;
+            // The kernel's rough count still shows a clock that misses much.
+            let rough_ns = cores.rough_busy_ns - cores.harness_ns - shared_ns - cores.others_ns;
+            let misses_much = rough_ns > 2 * clock_ns + MOST_ROUNDING_NS * self.server_cores;
+            return (
+                if self.may_fork && misses_much { rough_ns } else { clock_ns },
+                cores.others_ns,
+            );
         }
         // A thread that moved is counted on its last core, so this may be too much.
         let others_ns = cores.others_ns.min((busy_ns - own_ns).max(0));
@@ -230,6 +239,7 @@ mod tests {
             clocks_omit_interrupts: false,
             is_paused: false,
             serves_elsewhere: false,
+            may_fork: false,
         }
     }
 
@@ -299,6 +309,17 @@ mod tests {
         // What they ran on other cores cannot bring the cost below the server's own clock.
         let cores = CoreUse { others_ns: 70 * MS, ..cores };
         assert_eq!(figures(context(Route::Wire).account(&readings(50, 10, cores))).1, 5.0);
+    }
+
+    #[test]
+    fn unseen_children_are_billed_on_a_core_that_never_falls_idle() {
+        let (rough_busy_ns, others_ns) = (100 * MS, 30 * MS);
+        let cores = CoreUse { untimed: 1, rough_busy_ns, others_ns, ..CoreUse::default() };
+        let cost_us = |clock_ms| {
+            let context = Context { may_fork: true, ..context(Route::Wire) };
+            figures(context.account(&readings(clock_ms, 10, cores))).1
+        };
+        assert_eq!([cost_us(5), cost_us(62)], [7.0, 6.2]);
     }
 
     #[test]

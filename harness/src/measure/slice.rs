@@ -60,6 +60,7 @@ impl LiveContender<'_> {
             clocks_omit_interrupts: self.clocks_omit_interrupts,
             is_paused: self.habits.is_paused(),
             serves_elsewhere: self.measured.shape.serves_elsewhere,
+            may_fork: self.kind.external().is_some(),
         }
     }
 
