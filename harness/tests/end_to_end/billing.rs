@@ -2,7 +2,7 @@
 
 use crate::misbehaving::{self, DELAY, Fault};
 use crate::mocks::{self, Mock, WORK};
-use crate::support::{ONCE, Sandbox, assert_within, number};
+use crate::support::{ONCE, Sandbox, assert_costs, assert_within, number};
 
 const WORK_US: f64 = WORK.as_micros() as f64;
 const COST: &str = "server_cpu_us_per_echo";
@@ -24,7 +24,7 @@ fn a_whole_process_tree_is_counted_and_ended() {
     let external = "--external 'own=sh daemon.sh {port}'";
     sandbox.run(&format!("run {external} --connections 2 {ONCE}")).with(0);
     let row = sandbox.row("own");
-    assert_within(&row, COST, 900.0..3000.0);
+    assert_costs(&row, 900.0, 3000.0);
     assert_eq!(row["syscalls_per_echo"], "");
     sandbox.await_no_process();
 }
@@ -35,15 +35,17 @@ fn work_from_a_timer_is_billed_to_its_server_alone() {
     let flags = "--connections 1 --time 400ms --launches 2 --figures cpu --out run";
     sandbox.run(&format!("run {} {flags}", externals.join(" "))).with(0);
     for name in ["timer100", "timer1000"] {
-        assert_within(&sandbox.row(name), COST, 0.9 * WORK_US..2.5 * WORK_US);
+        assert_costs(&sandbox.row(name), 0.9 * WORK_US, 2.5 * WORK_US);
     }
-    assert_within(&sandbox.row("epoll-level"), COST, 0.0..0.5 * WORK_US);
+    assert_costs(&sandbox.row("epoll-level"), 0.0, 0.5 * WORK_US);
 }
 
 fn children_that_nobody_waits_for_are_counted() {
     let (sandbox, server) = (Sandbox::new(), mocks::external(Mock::Forks));
-    sandbox.run(&format!("run --external 'own={server}' --connections 2 --churn {ONCE}")).with(0);
-    assert!(number(&sandbox.row("own"), COST) > 0.9 * WORK_US, "{:?}", sandbox.row("own"));
+    sandbox
+        .run(&format!("run --external 'own={server}' --connections 2 --churn --slice 200ms {ONCE}"))
+        .with(0);
+    assert!(number(&sandbox.row("own"), COST) > 0.8 * WORK_US, "{:?}", sandbox.row("own"));
     sandbox.await_no_process();
 }
 

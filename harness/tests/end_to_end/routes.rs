@@ -1,7 +1,7 @@
 //! The routes that load takes: chosen, explained, and obeyed or refused.
 
 use crate::support::{BRIEFLY, DOCTOR, Ended, Running, Sandbox};
-use crate::support::{assert_within, forbid, has_two_cores};
+use crate::support::{assert_costs, assert_within, forbid, has_two_cores};
 
 const RUN: &str = "run --backends poll,epoll-level --connections 10";
 
@@ -54,7 +54,7 @@ fn known_work_is_billed_on_each_route() {
     sandbox.run(&format!("run --backends poll --connections 4 {cells} {BRIEFLY}")).with(0);
     let mut routes = Vec::new();
     for row in sandbox.rows() {
-        assert_within(&row, "server_cpu_us_per_echo", 250.0..1500.0);
+        assert_costs(&row, 250.0, 1500.0);
         assert_within(&row, "echoes_per_s", 1.0..4000.0);
         routes.push(format!("{} {}", row["network"], row["placement"]));
     }

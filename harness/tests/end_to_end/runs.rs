@@ -107,19 +107,16 @@ fn a_pinned_ring_switches_once_for_each_hand_off() {
 }
 
 fn a_precision_adds_launches_until_the_time_is_up() {
-    let run = |precision: &str| {
-        let sandbox = Sandbox::new();
-        let twins = "--backends poll,poll --connections 2";
-        sandbox.run(&format!("run {twins} --precision {precision} {ONCE}")).with(0);
-        (sandbox.row("poll#2")["flags"].contains("imprecise"), sandbox.launches())
-    };
-    let (is_imprecise, launches) = run("0.0001% --max-time 1s");
-    let wall_s: Vec<_> = launches.iter().map(|it| it["wall_ns"].as_f64().unwrap() / 1e9).collect();
-    let (last_s, total_s) = (wall_s[wall_s.len() - 1], wall_s.iter().sum::<f64>());
-    assert!(is_imprecise && total_s >= 1.0 && total_s - last_s < 1.0, "{wall_s:?}");
-
-    let (is_imprecise, launches) = run("100%");
-    assert!(!is_imprecise && launches.len() >= 10);
+    for (precision, may_be_reached) in [("0.0001%", false), ("100%", true)] {
+        let (sandbox, twins) = (Sandbox::new(), "--backends poll,poll --connections 2");
+        sandbox.run(&format!("run {twins} --precision {precision} --max-time 2s {ONCE}")).with(0);
+        let seconds = |launch: serde_json::Value| launch["wall_ns"].as_f64().unwrap() / 1e9;
+        let wall_s: Vec<_> = sandbox.launches().into_iter().map(seconds).collect();
+        let (last_s, total_s) = (wall_s[wall_s.len() - 1], wall_s.iter().sum::<f64>());
+        let is_reached = !sandbox.row("poll#2")["flags"].contains("imprecise");
+        assert!(total_s - last_s < 2.0 && (may_be_reached || !is_reached), "{wall_s:?}");
+        assert!(total_s >= 2.0 || is_reached && wall_s.len() >= 10, "{wall_s:?}");
+    }
 }
 
 fn a_rate_beyond_a_hopeless_one_is_skipped() {

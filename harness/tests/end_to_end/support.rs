@@ -261,6 +261,18 @@ pub fn assert_within(row: &Row, column: &str, range: std::ops::Range<f64>) {
     assert!(range.contains(&number(row, column)), "{column} is {} in {row:?}", row[column]);
 }
 
+/// A neighbour's process that comes and goes unseen is billed as outside time, so the upper bound
+/// leaves that out.
+#[track_caller]
+pub fn assert_costs(row: &Row, least_us: f64, most_us: f64) {
+    let [cost_us, outside_us] =
+        ["server_cpu_us_per_echo", "outside_cpu_us_per_echo"].map(|column| number(row, column));
+    assert!(
+        cost_us > least_us && cost_us - outside_us < most_us,
+        "{cost_us}, {outside_us}: {row:?}"
+    );
+}
+
 #[track_caller]
 pub fn number(row: &Row, column: &str) -> f64 {
     row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
