@@ -24,7 +24,9 @@ fn a_busy_neighbour_is_flagged() {
             own.set(core.as_u64().unwrap() as usize).unwrap();
             scope.spawn(move || {
                 sched_setaffinity(Pid::from_raw(0), &own).unwrap();
-                while !is_over.load(Relaxed) {}
+                while !is_over.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
             });
         }
         let ended = sandboxes.each_ref().map(|(contender, sandbox)| {

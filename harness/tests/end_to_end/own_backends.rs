@@ -34,7 +34,11 @@ impl Backend for Restless {
     fn serve(&self, service: Service) -> io::Result<()> {
         let is_over = AtomicBool::new(false);
         thread::scope(|scope| {
-            scope.spawn(|| while !is_over.load(Relaxed) {});
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
             let served = BASELINE.serve(service);
             is_over.store(true, Relaxed);
             served
