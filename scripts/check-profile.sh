@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Checks that the shares of --profile are within 5 points of those in perf's own samples.
 # Needs perf, and the right to sample a core. Takes about 15 s after the build.
+# It checks epoll-level and threads, or those of them that are named.
 # With MUXBENCH set to a binary, it builds nothing.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,8 +11,12 @@ need perf
 # Sorts perf's stacks by another rule than muxbench's: by what a whole stack holds, in a fixed
 # order, and not by its innermost known function. Prints the shares in the report's order.
 shares_of_perf() {
-  perf script -i "$scratch/perf.data" -C "$1" -F comm,ip,sym 2>/dev/null | awk -v RS= '
-    /^ *swapper/ && !/softirq|schedule_idle/ { next }
+  local pids
+  pids=$(perf script -i "$scratch/perf.data" --show-task-events -G -F comm 2>/dev/null |
+    sed -nE 's/.*PERF_RECORD_COMM: muxbench:([0-9]+).*/\1/p' | xargs)
+  perf script -i "$scratch/perf.data" -C "$1" -F pid,ip,sym 2>/dev/null | awk -v RS= -v pids=" $pids " '
+    # Not other programs, nor an idle core.
+    !index(pids, " " $1 " ") && !/softirq|schedule_idle/ { next }
     { total++ }
     $2 !~ /^ffff/ { n[6]++; next }
     # An interrupt is no part of what it interrupted, which is listed after it.
@@ -27,7 +32,8 @@ shares_of_perf() {
 }
 
 status=0
-for backend in epoll-level threads; do
+(($#)) || set -- epoll-level threads
+for backend; do
   rm -rf "$scratch/run"
   perf record -q -a -g -e cpu-clock -F 1999 -o "$scratch/perf.data" -- \
     "${MUXBENCH:-$release/muxbench}" run --backends "$backend" --connections 100 --time 2s \
