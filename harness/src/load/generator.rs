@@ -125,12 +125,24 @@ fn engine(
     checker: impl Checker + 'static,
     transport: impl Transport + 'static,
 ) -> Box<dyn Engine> {
-    let mut active: Vec<_> = (0..job.connections as u32).collect();
-    rng.shuffle(&mut active);
-    active.truncate(job.active as usize);
-    active.shrink_to_fit();
+    let active = choose_active(&job, &mut rng);
     let connections = Connections::new(&job, &active, requests, checker, transport);
     Box::new(Session::new(job, connections, active, rng))
+}
+
+/// A random choice, with as many on each of a sharded server's processes. Left to chance, their
+/// shares would move `poll`'s throughput twofold from launch to launch.
+fn choose_active(job: &Job, rng: &mut fastrand::Rng) -> Vec<u32> {
+    let mut shuffled: Vec<_> = (0..job.connections as u32).collect();
+    rng.shuffle(&mut shuffled);
+    let mut dealt = vec![0_u32; job.targets.len()];
+    let mut turn = |index: u32| {
+        let count = &mut dealt[(job.number(index as usize) % job.targets.len() as u64) as usize];
+        std::mem::replace(count, *count + 1)
+    };
+    let mut ranked: Vec<_> = shuffled.into_iter().map(|index| (turn(index), index)).collect();
+    ranked.sort_by_key(|&(turn, _)| turn);
+    ranked.iter().take(job.active as usize).map(|&(_, index)| index).collect()
 }
 
 impl<T: Transport, C: Checker> Engine for Session<T, C> {

@@ -157,7 +157,9 @@ impl Context {
         if !self.serves_elsewhere {
             let own_user_ns =
                 server.usage.user_ns + if self.is_one_host { sum.usage.user_ns } else { 0 };
-            totals.foreign_user_ns = cores.user_ns + cores.steal_ns - own_user_ns;
+            // The samples cannot tell children that nobody waits for from another program.
+            let unseen_ns = if self.may_fork { totals.outside_ns.max(0) } else { 0 };
+            totals.foreign_user_ns = cores.user_ns + cores.steal_ns - own_user_ns - unseen_ns;
         }
         let allowed = if self.is_closed_loop { MOST_FOREIGN_CLOSED } else { MOST_FOREIGN_OPEN };
         account.is_disturbed = totals.foreign_ns as f64 > allowed * totals.elapsed_ns as f64;

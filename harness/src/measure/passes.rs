@@ -23,7 +23,7 @@ use crate::record::{Entry, Launch, Outcome, Record, Recorder};
 use crate::workload::Workload;
 
 /// After its planned passes, a part may take this much longer, on the cells that need it most.
-const SPARE_TIME: f64 = 0.2;
+const SPARE_TIME: f64 = 0.1;
 
 pub struct Passes<'a> {
     agents: &'a mut Agents,
