@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks that the shares of --profile are within 5 points of those in perf's own samples.
-# Needs perf, and the right to sample a core. Takes about 15 s after the build.
+# Needs perf, and the right to sample a core. Takes about 10 s after the build.
 # It checks epoll-level and threads, or those of them that are named.
 # With MUXBENCH set to a binary, it builds nothing.
 # shellcheck source=scripts/common.sh
@@ -35,9 +35,10 @@ status=0
 (($#)) || set -- epoll-level threads
 for backend; do
   rm -rf "$scratch/run"
-  perf record -q -a -g -e cpu-clock -F 1999 -o "$scratch/perf.data" -- \
-    "${MUXBENCH:-$release/muxbench}" run --backends "$backend" --connections 100 --time 2s \
-    --launches 2 --profile --out "$scratch/run" >"$scratch/log" 2>&1 || fail "$(tail "$scratch/log")"
+  # The shares drift between launches, so the profiled slices are nearly all that perf sees.
+  perf record -q -a -g -e cpu-clock -F 2999 -o "$scratch/perf.data" -- \
+    "${MUXBENCH:-$release/muxbench}" run --backends "$backend" --connections 100 --time 15ms \
+    --launches 1 --profile --out "$scratch/run" >"$scratch/log" 2>&1 || fail "$(tail "$scratch/log")"
   ours=$(grep -E "^\| $backend \|( [^|]+ \|)( [0-9]+% \|){7}$" "$scratch/run/report.md") ||
     fail "$(tail "$scratch/log")"
   core=$(sed -nE '1s/.*"cpus":\[([0-9]+).*/\1/p' "$scratch/run/trials.jsonl")
