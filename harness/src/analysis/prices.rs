@@ -11,7 +11,7 @@ use super::grid::Grid;
 use super::metric::{Metric, SMALL_ECHO_BYTES};
 use super::row::Row;
 use super::series::cpu_us_per_echo;
-use super::stats::{Estimate, mean};
+use super::stats::{Estimate, mean, trimmed_mean};
 use super::unit::Unit;
 use crate::record::{Calls, HandOff, Kind, Measured};
 use crate::workload::{Route, Traffic, Transport, Workload};
@@ -80,7 +80,8 @@ impl Item {
             Self::ConnectionMemory => {
                 row.cell.traffic().filter(|it| it.transport != Transport::Unix)?;
                 let each = row.series.each().filter_map(|it| bytes_per_connection(row, it));
-                let estimate = mean(&each.collect_vec()).filter(|_| is_epoll_loop(row))?;
+                // The kernel's memory is counted for the whole machine.
+                let estimate = trimmed_mean(&each.collect_vec()).filter(|_| is_epoll_loop(row))?;
                 Some(Price { estimate, row, against: None })
             }
             Self::ThreadMemory if is_threaded => paired(row, event_loop()?, |own, other| {

@@ -55,6 +55,20 @@ pub fn mean(samples: &[f64]) -> Option<Estimate> {
     Some(Estimate::around(mean, variance_of_mean(samples), samples.len() as f64 - 1.0))
 }
 
+/// Without the highest and the lowest fifth, and with Tukey and McLaughlin's interval. For readings
+/// that the rest of the machine throws far off now and then.
+pub fn trimmed_mean(samples: &[f64]) -> Option<Estimate> {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let cut = sorted.len() / 5;
+    let kept = &sorted[cut..sorted.len() - cut];
+    let (least, most) = (*kept.first()?, *kept.last()?);
+    let clamped: Vec<_> = sorted.iter().map(|sample| sample.max(least).min(most)).collect();
+    let (all, left) = (sorted.len() as f64, kept.len() as f64);
+    let variance = clamped.variance() * (all - 1.0) / (left * (left - 1.0));
+    Some(Estimate::around(kept.mean(), variance, left - 1.0))
+}
+
 /// For speeds and ratios, whose noise multiplies.
 pub fn geometric_mean(samples: &[f64]) -> Option<Estimate> {
     Some(mean(&logs(samples)?)?.map(f64::exp))
@@ -144,6 +158,14 @@ mod tests {
             Some(jackknife(ratio(6), &(0..6).map(ratio).collect::<Vec<_>>()))
         });
         assert!((0.9..0.98).contains(&share), "{share}");
+    }
+
+    #[test]
+    fn a_trimmed_mean_ignores_one_wild_launch_and_keeps_its_coverage() {
+        let estimate = trimmed_mean(&[4.0, 4.1, 11.0, 3.9, 4.05]).unwrap();
+        assert!(estimate.is_above(3.7) && estimate.is_below(4.4), "{estimate:?}");
+        let share = coverage(|rng| trimmed_mean(&noisy(rng, 6)));
+        assert!((0.92..0.98).contains(&share), "{share}");
     }
 
     #[test]
