@@ -89,6 +89,9 @@ pub fn value(point: &Point, axis: Axis) -> Option<String> {
         Axis::Churn if point.churn == Some(true) => "a new connection for each request".into(),
         Axis::Transport if point.transport == Some(Transport::Unix) => "Unix sockets".into(),
         Axis::Network if point.network == Some(Network::Wire) => "a private link".into(),
+        Axis::Tasks => number_of(number, "task"),
+        // A ring has no clients.
+        Axis::Placement if point.tasks.is_some() => point.phrase(axis)?,
         Axis::Placement => match point.placement? {
             Placement::Split => "the clients on another core".into(),
             Placement::Shared => "the clients on the server's core".into(),

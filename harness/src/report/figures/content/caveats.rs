@@ -41,7 +41,7 @@ pub fn has_other_protocol(row: &Row) -> bool {
 
 /// The contender's label, with a dagger if it cannot be compared with the baseline.
 pub fn name(row: &Row) -> String {
-    format!("{}{}", row.label(), if has_other_protocol(row) { "†" } else { "" })
+    format!("{}{}", row.label(), if has_other_protocol(row) { " †" } else { "" })
 }
 
 /// Explains each symbol that the cells' values carry.

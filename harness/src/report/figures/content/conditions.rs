@@ -31,6 +31,7 @@ fn phrase(point: &Point, axis: Axis, varies: bool) -> Option<String> {
         Axis::Knee => None,
         Axis::Active if point.active?.percent.is_some() => point.phrase(axis),
         Axis::Arrivals if point.arrivals? == Arrivals::Poisson => Some("random arrivals".into()),
+        Axis::SlowCost if point.slow_cost?.is_zero() => point.phrase(axis),
         Axis::SlowCost => Some(format!("a slow request of {}", point.get(axis)?)),
         Axis::SlowWork => Some(match point.slow_work? {
             Work::Blocking => "slow requests that block".into(),

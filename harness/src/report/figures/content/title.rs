@@ -188,7 +188,11 @@ impl<'a> Shown<'a> {
         let alike = all.into_iter().filter(is_alike).take(MOST_NAMES).collect_vec();
 
         let ((one, several, noun), baseline) = (self.words(aspect), self.grid.baseline_label());
-        let (names, verb) = (names(&alike), agreeing(alike.len(), one, several));
+        // In the order of the range that follows them, which readers match to the names.
+        let rising = alike.iter().sorted_by_key(|it| it.row.series.contender);
+        let rising = rising.sorted_by(|a, b| a.factor().total_cmp(&b.factor()));
+        let names = prose::listed(rising.map(|it| it.row.label()));
+        let verb = agreeing(alike.len(), one, several);
         let has_more = (widest.verdict == Verdict::Worse) != (aspect == Aspect::Throughput);
         let factors = || alike.iter().map(Comparison::factor);
         let claim = if widest.factor() >= LARGE {

@@ -100,7 +100,7 @@ fn another_protocol_is_marked_and_keeps_its_own_line() {
     record.manifest.parts[0].contenders[1].kind = Kind::External(external);
     let plot = curves(&record);
     let names: Vec<_> = plot.panels[0].items.iter().map(|line| &*line.names[0].0).collect();
-    assert_eq!(names, ["poll†", "epoll-level"]);
+    assert_eq!(names, ["poll †", "epoll-level"]);
 }
 
 #[test]
