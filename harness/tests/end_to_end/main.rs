@@ -74,6 +74,11 @@ fn main() -> ExitCode {
         profile::all,
         remote::all,
     ];
+    // A shell's background job, or nohup, ignores these, and each run would inherit that.
+    for signal in [libc::SIGINT, libc::SIGHUP] {
+        // SAFETY: the default action runs no handler.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
     let mut arguments = Arguments::from_args();
     // Runs pin themselves to the same cores, however many the machine has.
     arguments.test_threads.get_or_insert(2);
