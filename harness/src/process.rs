@@ -104,12 +104,6 @@ pub fn thread_usage() -> Result<Usage> {
     usage(cpu_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)?, UsageWho::RUSAGE_THREAD)
 }
 
-/// How long this thread has waited for a core; 0 on a kernel that does not count it.
-pub fn thread_queued_ns() -> i64 {
-    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    counts.split(' ').nth(1).and_then(|field| field.parse().ok()).unwrap_or(0)
-}
-
 /// All threads, exited ones too.
 pub fn process_usage() -> Result<Usage> {
     usage(cpu_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)?, UsageWho::RUSAGE_SELF)

@@ -5,7 +5,9 @@ use strum::VariantArray;
 
 use super::flags::Flag;
 use super::row::Row;
-use super::series::{Reading, Series, cpu_us_per_echo, echoes_per_s, knee_per_s};
+use super::series::{
+    Reading, Series, cpu_us_per_echo, echoes_per_s, extra_cpu_us, hand_off_us, knee_per_s, per_echo,
+};
 use super::stats::{Estimate, geometric_mean, mean};
 use super::unit::Unit;
 use crate::record::{HandOff, Kind, Measured, Memory};
@@ -206,14 +208,12 @@ impl Metric {
             Self::KernelShare => {
                 point(1.0 - totals.server.user_ns.max(0) as f64 / totals.server.cpu_ns as f64)
             }
-            Self::HandOff => {
-                mean(&series.readings(|sum| 1e6 / echoes_per_s(sum))).filter(|_| is_ring)
-            }
+            Self::HandOff => mean(&series.readings(hand_off_us)).filter(|_| is_ring),
             Self::SwitchCost => {
                 let beyond_calls = |launch: &Measured| {
                     let solo_ns =
                         launch.totals.solo_ns as f64 / launch.totals.solo_hand_offs as f64;
-                    1e6 / echoes_per_s(launch.sum()) - solo_ns / 1e3
+                    hand_off_us(launch.sum()) - solo_ns / 1e3
                 };
                 mean(&series.each().map(beyond_calls).collect::<Vec<_>>())
             }
@@ -264,11 +264,9 @@ fn switch_price(row: &Row) -> Option<Estimate> {
         return None;
     }
     let price = |(own, baseline): (&Measured, &Measured)| {
-        let switches =
-            |it: &Measured| it.totals.server.switches() as f64 / it.sum().all_echoes as f64;
+        let switches = |it: &Measured| per_echo(it, it.totals.server.switches());
         let extra = switches(own) - switches(baseline);
-        (extra >= 0.25)
-            .then(|| (cpu_us_per_echo(own.sum()) - cpu_us_per_echo(baseline.sum())) / extra)
+        (extra >= 0.25).then(|| extra_cpu_us(own, baseline) / extra)
     };
     mean(&row.series.beside(row.baseline?).map(price).collect::<Option<Vec<_>>>()?)
 }
@@ -278,8 +276,8 @@ fn switch_price(row: &Row) -> Option<Estimate> {
 fn beyond_event_loop(row: &Row) -> Option<Estimate> {
     let mut kinds = row.part.contenders.iter().map(|contender| &contender.kind);
     let contender = kinds.position(|kind| *kind == Kind::HandOff(HandOff::EventLoop))?;
-    let hand_off_us = |launch: &Measured| 1e6 / echoes_per_s(launch.sum());
     let pairs = row.series.beside(Series { contender, ..row.series });
-    let extra: Vec<_> = pairs.map(|(own, other)| hand_off_us(own) - hand_off_us(other)).collect();
+    let extra: Vec<_> =
+        pairs.map(|(own, other)| hand_off_us(own.sum()) - hand_off_us(other.sum())).collect();
     mean(&extra).filter(|_| row.switches_tasks())
 }

@@ -10,7 +10,7 @@ use super::flags::Flag;
 use super::grid::Grid;
 use super::metric::{Metric, SMALL_ECHO_BYTES};
 use super::row::Row;
-use super::series::cpu_us_per_echo;
+use super::series::{extra_cpu_us, per_echo};
 use super::stats::{Estimate, mean, trimmed_mean};
 use super::unit::Unit;
 use crate::record::{Calls, HandOff, Kind, Measured};
@@ -166,14 +166,6 @@ fn paired<'a>(
 ) -> Option<Price<'a>> {
     let samples = row.series.beside(against.series).filter_map(|(own, other)| sample(own, other));
     Some(Price { estimate: mean(&samples.collect_vec())?, row, against: Some(against) })
-}
-
-fn extra_cpu_us(own: &Measured, other: &Measured) -> f64 {
-    cpu_us_per_echo(own.sum()) - cpu_us_per_echo(other.sum())
-}
-
-fn per_echo(launch: &Measured, count: i64) -> f64 {
-    count as f64 / launch.sum().all_echoes as f64
 }
 
 fn sockets_per_process(row: &Row) -> f64 {

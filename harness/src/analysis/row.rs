@@ -76,6 +76,12 @@ impl<'a> Row<'a> {
         self.series.each().next()?.version.as_deref()
     }
 
+    /// Whether it gets other requests than the baseline.
+    pub fn has_other_protocol(&self) -> bool {
+        let baseline = &self.part.contenders[self.part.baseline];
+        self.contender.kind.conversation() != baseline.kind.conversation()
+    }
+
     pub fn switches_tasks(&self) -> bool {
         self.contender.kind != Kind::HandOff(HandOff::EventLoop)
     }

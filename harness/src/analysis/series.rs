@@ -22,6 +22,18 @@ pub fn cpu_us_per_echo(sum: Slice) -> f64 {
     sum.server_cpu_ns as f64 / 1e3 / sum.all_echoes as f64
 }
 
+pub fn hand_off_us(sum: Slice) -> f64 {
+    1e6 / echoes_per_s(sum)
+}
+
+pub fn extra_cpu_us(own: &Measured, other: &Measured) -> f64 {
+    cpu_us_per_echo(own.sum()) - cpu_us_per_echo(other.sum())
+}
+
+pub fn per_echo(launch: &Measured, count: i64) -> f64 {
+    count as f64 / launch.sum().all_echoes as f64
+}
+
 /// The highest rate that a launch's search found to meet the target; 0 if none did.
 pub fn knee_per_s(measured: &Measured) -> Option<f64> {
     let rates = measured.probes.iter().map(|probe| if probe.met { probe.rate_per_s } else { 0.0 });

@@ -88,7 +88,7 @@ impl Row<'_> {
     ) -> Result<Verdict, NoVerdict> {
         let baseline = &rows[self.part.baseline];
         let verdict = Verdict::of(aspect.cost(self).ok_or(NoVerdict::NoRatio)?, margin);
-        if self.contender.kind.conversation() != baseline.contender.kind.conversation() {
+        if self.has_other_protocol() {
             return Err(NoVerdict::OtherProtocol);
         }
         if self.has(Flag::Disturbed) || baseline.has(Flag::Disturbed) {

@@ -55,8 +55,7 @@ pub fn show(agents: &mut Agents, parts: &[Part], earlier: Option<&Record>) -> Re
             parts.iter().filter(|it| it.stored.route_note == *note).map(|it| it.stored.title());
         print(format_args!("\n{}", wrapped(&format!("{}: {note}", { titles }.join(", ")), "")))?;
     }
-    let chases =
-        parts.iter().any(|it| it.stored.effort.precision.or(it.stored.effort.fail_above).is_some());
+    let chases = parts.iter().any(|it| it.stored.effort.is_open_ended());
     let more = if chases { ", and up to --max-time for each" } else { "" };
     print(format_args!("\n{}, about {}{more}.", counted(f64::from(cells), "cell"), rough(total)))
 }

@@ -6,7 +6,6 @@ mod server;
 
 use std::io::PipeReader;
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -168,7 +167,7 @@ impl Load {
             "give the path in the URL or with --path, not both"
         );
         let path = self.http.path.clone().or(server.path.clone());
-        let mut http = HttpOptions { path, ..self.http.clone() }.to_http(Path::new(""))?;
+        let mut http = HttpOptions { path, ..self.http.clone() }.to_http()?;
         for (name, value) in [("Authorization", &server.authorization), ("Host", &server.host)] {
             if let Some(value) = value {
                 http.set_default_header(name, value);

@@ -181,7 +181,7 @@ fn measure_all(agents: &mut Agents, parts: &[Part], recorder: &mut Recorder) -> 
     let mut progress = Progress::new(left.sum());
     // The harness keeps off the servers' cores while it measures, and drawing then gets them back.
     let allowed = host::allowed_cpus()?;
-    let own_core = host::describe()?.cores.pop();
+    let own_core = host::last_core(&allowed);
     process::pin(own_core.as_slice())?;
     let measured = parts.iter().enumerate().try_for_each(|(index, part)| {
         let layout = Layout::of(&part.stored);

@@ -36,6 +36,11 @@ pub fn allowed_cpus() -> Result<Vec<usize>> {
     Ok((0..CpuSet::count()).filter(|&cpu| mask.is_set(cpu) == Ok(true)).collect())
 }
 
+/// The core that servers are least likely to be given.
+pub fn last_core(allowed: &[usize]) -> Option<usize> {
+    Topology::of(Path::new("/sys"), allowed).cores.pop()
+}
+
 pub fn describe() -> Result<Host> {
     let Topology { cores, alike, description } = Topology::of(Path::new("/sys"), &allowed_cpus()?);
     let quota = CpuQuota::find();

@@ -57,7 +57,6 @@ struct Arrived {
 #[derive(Default)]
 pub struct Tally {
     pub request_bytes: u64,
-    pub reply_bytes: u64,
     pub server_closes: u64,
     pub resent: u64,
     pub spun_ns: u64,
@@ -230,9 +229,8 @@ impl<T: Transport, C: Checker> Connections<T, C> {
             Some(Event::Stop) => self.is_stopped = true,
             Some(Event::Ended { connection, error }) => self.ended(connection, error)?,
             Some(Event::Received { connection: index, bytes }) => {
-                let length = bytes.len();
                 match self.all[index].receive(&self.checker, bytes) {
-                    Ok((replies, is_last)) => self.accept(index, length, replies, is_last),
+                    Ok((replies, is_last)) => self.accept(index, replies, is_last),
                     Err(wrong) => bail!("{}: {}", self.place(index, wrong.at), wrong.fault),
                 }
             }
@@ -240,15 +238,14 @@ impl<T: Transport, C: Checker> Connections<T, C> {
         Ok(true)
     }
 
-    /// Counts verified bytes, and readies the replies that they completed.
+    /// Counts and readies the replies that verified bytes completed.
     #[inline]
-    fn accept(&mut self, index: usize, bytes: usize, replies: u32, server_closes: bool) {
+    fn accept(&mut self, index: usize, replies: u32, server_closes: bool) {
         self.step();
         self.progress_ns = self.clock.now_ns();
         self.replies += u64::from(replies);
         if (index as u64) < self.job.connections {
             self.tally.request_bytes += u64::from(replies) * self.requests.message_bytes();
-            self.tally.reply_bytes += bytes as u64;
         }
         self.tally.server_closes += u64::from(server_closes);
         let then_close = server_closes || self.all[index].churns && replies > 0;
@@ -263,7 +260,7 @@ impl<T: Transport, C: Checker> Connections<T, C> {
             self.arrived = Some(Arrived { connection: index, replies: 0, then_close: true });
         } else if error.is_none() && self.checker.ends_at_close(&connection.reply) {
             connection.finish_reply();
-            self.accept(index, 0, 1, true);
+            self.accept(index, 1, true);
         } else {
             let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed it");
             return Err(anyhow!(error.unwrap_or_else(closed)).context(self.place(index, 0)));

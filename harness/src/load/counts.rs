@@ -3,8 +3,8 @@
 use derive_more::{Add, AddAssign, Sum};
 use serde::{Deserialize, Serialize};
 
-use crate::histogram::{Histogram, Packed};
-use crate::record::Usage;
+use crate::histogram::Histogram;
+use crate::record::{Latencies, Usage};
 
 /// The counts of one slice. An echo is a request with its verified reply; slow clients' are left out.
 #[derive(Clone, Copy, Debug, Default, Add, AddAssign, Sum, Serialize, Deserialize)]
@@ -30,7 +30,6 @@ pub struct SliceCounts {
     /// The sum over the window's answered requests.
     pub latency_ns: i64,
     pub request_bytes: i64,
-    pub reply_bytes: i64,
     /// Connections that the server ended, as HTTP allows.
     pub server_closes: i64,
     /// Requests that were in flight on those, and were sent again.
@@ -43,25 +42,12 @@ pub struct SliceCounts {
     pub window_cpu_ns: i64,
     /// Spent polling and finding nothing.
     pub spun_ns: i64,
-    /// Spent ready to run, waiting for a core.
-    pub queued_ns: i64,
     /// The longest that it went without reading its clock, beyond any sleep that it chose: it was
     /// stopped, preempted or in one long system call. Up to 20 ms of a gap may pass for sleep.
     pub frozen_ns: i64,
 }
 
-/// Latency histograms, packed for the pipe.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Latencies {
-    pub echo: Packed,
-    /// How late the open-loop generator took up each request.
-    pub send_lag: Packed,
-    pub slow: Packed,
-    /// The worst latency in each equal step of the last window that had slow requests; 0 for none.
-    pub timeline_ns: Vec<u64>,
-}
-
-/// The same while they are being recorded.
+/// [`Latencies`] while they are being recorded.
 #[derive(Default)]
 pub struct Samples {
     pub echo: Histogram,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use muxbench_backends::Address;
 
 use super::connections::Connections;
-use super::counts::{Latencies, Samples, SliceCounts};
+use super::counts::{Samples, SliceCounts};
 use super::framing::{AnyChecker, Checker, Stream};
 use super::job::{Job, Pace, Phases};
 use super::opening::Opening;
@@ -16,7 +16,8 @@ use super::sockets::Sockets;
 use super::transport::{Setup, Transport, Wait};
 use super::wire::Wire;
 use super::{closed_loop, open_loop};
-use crate::process::{thread_queued_ns, thread_usage};
+use crate::process::thread_usage;
+use crate::record::Latencies;
 
 pub struct Generator {
     engine: Box<dyn Engine>,
@@ -153,7 +154,7 @@ impl<T: Transport, C: Checker> Engine for Session<T, C> {
     fn slice(&mut self, phases: Phases, pace: Pace) -> Result<SliceCounts> {
         ensure!(!self.active.is_empty(), "the generator has no active connection");
         let retransmissions = self.connections.transport.retransmissions();
-        let (queued_ns, usage) = (thread_queued_ns(), thread_usage()?);
+        let usage = thread_usage()?;
         self.connections.tally = Default::default();
         self.connections.clock.take_longest_gap_ns();
         let began_ns = self.now_ns();
@@ -168,11 +169,9 @@ impl<T: Transport, C: Checker> Engine for Session<T, C> {
         Ok(SliceCounts {
             elapsed_ns: (self.now_ns() - began_ns) as i64,
             usage: thread_usage()? - usage,
-            queued_ns: thread_queued_ns() - queued_ns,
             frozen_ns: frozen_ns as i64,
             spun_ns: tally.spun_ns as i64,
             request_bytes: tally.request_bytes as i64,
-            reply_bytes: tally.reply_bytes as i64,
             server_closes: tally.server_closes as i64,
             resent: tally.resent as i64,
             retransmissions: (transport.retransmissions() - retransmissions) as i64,

@@ -21,7 +21,7 @@ mod sockets;
 mod transport;
 mod wire;
 
-pub use counts::{Latencies, SliceCounts};
+pub use counts::SliceCounts;
 pub use generator::Generator;
 pub use job::{Job, Pace, Phases, Spin};
 pub use schedule::whole_gaps;

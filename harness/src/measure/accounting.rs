@@ -5,8 +5,8 @@
 //! and, on some kernels, all time in interrupts.
 
 use crate::agent::protocol::{CoreUse, RingCounts, Snapshot};
-use crate::load::{Latencies, SliceCounts};
-use crate::record::{self, Measured, Slice, Totals};
+use crate::load::SliceCounts;
+use crate::record::{Measured, Slice, Totals};
 use crate::workload::Route;
 
 /// How far a core's busy time can fall short of the truth, where its idleness counts as iowait.
@@ -216,12 +216,6 @@ impl Context {
 
 fn scaled(amount: i64, over: i64, under: i64) -> i64 {
     (amount as f64 * over as f64 / under.max(1) as f64) as i64
-}
-
-impl From<Latencies> for record::Latencies {
-    fn from(Latencies { echo, send_lag, slow, timeline_ns }: Latencies) -> Self {
-        Self { echo, send_lag, slow, timeline_ns }
-    }
 }
 
 #[cfg(test)]

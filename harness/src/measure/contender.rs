@@ -16,7 +16,7 @@ use crate::agent::protocol::{Listening, Pinning, Request, Snapshot};
 use crate::host::neighbours::ServerAgent;
 use crate::host::network::SERVER_ADDRESS;
 use crate::load::framing::Framing;
-use crate::load::{self, Job, Spin};
+use crate::load::{Job, Spin};
 use crate::plan::capacity::Fit;
 use crate::plan::contender::Kind;
 use crate::plan::{Cores, Hosts};
@@ -61,7 +61,7 @@ impl<'a> LiveContender<'a> {
     ) -> Self {
         fit.generators.sort_by_key(|share| share.active == 0);
         let cores = hosts.cores(&cell);
-        let shape = Shape { spins: habits.spins, ..shape(kind, &cell, &fit, &cores) };
+        let shape = shape(kind, &cell, &fit, &cores);
         Self {
             kind,
             cell,
@@ -293,7 +293,6 @@ impl<'a> LiveContender<'a> {
         let slept: Vec<bool> =
             ask_all(&mut self.servers, &Request::Resume(timeout), REPLY_TIMEOUT)?;
         self.habits.spins |= slept.contains(&false);
-        self.measured.shape.spins = self.habits.spins;
         Ok(())
     }
 
@@ -311,10 +310,10 @@ impl<'a> LiveContender<'a> {
     }
 
     pub fn take_latencies(&mut self) -> Result<Latencies> {
-        let each: Vec<load::Latencies> =
+        let each: Vec<Latencies> =
             ask_all(&mut self.generators, &Request::TakeLatencies, REPLY_TIMEOUT)?;
         let mut merged = Latencies::default();
-        each.into_iter().try_for_each(|latencies| merged.merge(&latencies.into()))?;
+        each.iter().try_for_each(|latencies| merged.merge(latencies))?;
         Ok(merged)
     }
 

@@ -281,6 +281,7 @@ impl Running<'_> {
             let outcome = match unless_aborted(contender.take_latencies())? {
                 Ok(latencies) => {
                     contender.measured.latencies = latencies;
+                    contender.measured.shape.spins = contender.habits.spins;
                     Outcome::Measured(Box::new(std::mem::take(&mut contender.measured)))
                 }
                 Err(error) => Outcome::Failed(format!("{error:#}")),

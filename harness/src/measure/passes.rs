@@ -72,7 +72,7 @@ impl<'a> Passes<'a> {
                 }
             }
         }
-        if effort.precision.or(effort.fail_above).is_some() {
+        if effort.is_open_ended() {
             self.chase_answers(passes)
         } else if effort.launches.is_none() {
             self.spend_spare_time()

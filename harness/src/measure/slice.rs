@@ -248,7 +248,7 @@ impl LiveContender<'_> {
                 return Ok((used, Snapshot { strays, ..snapshot }));
             }
             if self.kind.external().is_some() && started.elapsed() > QUIET_TIMEOUT {
-                (self.habits.spins, self.measured.shape.spins) = (true, true);
+                self.habits.spins = true;
             }
             ensure!(
                 started.elapsed() < BACKEND_QUIET_TIMEOUT,

@@ -1,6 +1,5 @@
 //! Somebody else's server, as a flag or an experiment file describes it.
 
-use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -111,7 +110,7 @@ impl ExternalSpec {
         let mut secrets = Vec::new();
         let (framing, request) = match (protocol, &self.request, &self.reply) {
             (Protocol::Fixed, Some(request), Some(reply)) => {
-                let [request, reply] = [request, reply].map(|it| text_or_file(it, Path::new("")));
+                let [request, reply] = [request, reply].map(|it| text_or_file(it));
                 let (request, reply) = (request?, reply?);
                 ensure!(!request.is_empty() && !reply.is_empty(), "its request or reply is empty");
                 let summary = format!("{} bytes, answered by {}", request.len(), reply.len());
@@ -123,7 +122,7 @@ impl ExternalSpec {
             }
             (Protocol::Http, ..) => {
                 let options = self.http.clone().unwrap_or_default().or(http);
-                let http = options.to_http(Path::new(""))?;
+                let http = options.to_http()?;
                 let values = options.headers.iter().filter_map(|it| it.split_once(':'));
                 let values = values.chain(http.path.split_once('?')).map(|it| it.1.trim().into());
                 secrets.extend(values.chain(options.body.clone()));

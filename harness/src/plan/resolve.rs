@@ -142,8 +142,7 @@ fn refuse_idle_settings(changes: &Settings, parts: &[Part]) -> Result<()> {
     let has_size = protocols().any(|it| !matches!(it, Protocol::Http | Protocol::Fixed));
     let has_backend = contenders().any(|it| matches!(it.kind, Kind::Backend(_)));
     let is_profiled = parts.iter().any(|part| part.profiled_cell().is_some());
-    let chases =
-        parts.iter().any(|it| it.stored.effort.precision.or(it.stored.effort.fail_above).is_some());
+    let chases = parts.iter().any(|it| it.stored.effort.is_open_ended());
     for (name, is_set, applies, needs) in [
         ("--warm-up", changes.warm_up.is_some(), has_external, "an --external"),
         ("--start-timeout", changes.start_timeout.is_some(), has_external, "an --external"),

@@ -121,6 +121,13 @@ pub struct Effort {
     pub profile: bool,
 }
 
+impl Effort {
+    /// Whether launches go on until `precision` or the gate's decision is reached.
+    pub fn is_open_ended(&self) -> bool {
+        self.precision.or(self.fail_above).is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Contender {
     /// Unique within the part.

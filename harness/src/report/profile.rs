@@ -162,7 +162,7 @@ fn largest_parts(it: &Breakdown) -> String {
 fn difference(known: &[Breakdown]) -> Option<String> {
     let base = known.iter().find(|it| it.row.is_baseline)?;
     let dearer = known.iter().filter(|it| {
-        it.row.contender.kind.conversation() == base.row.contender.kind.conversation()
+        !it.row.has_other_protocol()
             && it.cpu_us >= LEAST_EXPLAINED * base.cpu_us
             && Metric::CpuRatio.of(it.row).is_some_and(|ratio| ratio.is_above(1.0))
     });

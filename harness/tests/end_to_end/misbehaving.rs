@@ -70,12 +70,7 @@ fn converse(fault: Fault, mut client: TcpStream, log: &Log) -> io::Result<()> {
             Fault::IsSluggish => sleep(Duration::from_millis(2)),
             Fault::Delays => sleep(DELAY),
             Fault::Refuses => reply = b"-NOAUTH \x1b[31mlog in first\r\n".into(),
-            Fault::BurnsCpu => {
-                let spent =
-                    || nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
-                let until = spent()? + Duration::from_millis(1);
-                while spent()? < until {}
-            }
+            Fault::BurnsCpu => crate::mocks::burn(Duration::from_millis(1))?,
             Fault::Crawls(from) if turn >= from => {
                 for byte in reply.drain(..) {
                     client.write_all(&[byte])?;

@@ -51,7 +51,7 @@ pub fn echo(client: &TcpStream) -> io::Result<()> {
     io::copy(&mut io::BufReader::new(client), &mut &*client).map(drop)
 }
 
-fn burn(time: Duration) -> io::Result<()> {
+pub fn burn(time: Duration) -> io::Result<()> {
     let spent = || nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from);
     let until = spent()? + time;
     while spent()? < until {}

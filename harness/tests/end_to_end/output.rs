@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
 
 use crate::support::{BRIEFLY, Sandbox};
 
@@ -21,12 +20,8 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
 
 /// With a run folder of format 1, `run`, which has a summary and no ledger.
 fn with_stored_run() -> Sandbox {
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
-    let sandbox = Sandbox::new();
-    fs::create_dir(sandbox.path("run")).unwrap();
-    for name in ["manifest.json", "trials.jsonl", "summary.csv"] {
-        fs::copy(stored.join(name), sandbox.path("run").join(name)).unwrap();
-    }
+    let (sandbox, stored) = crate::folders::stored(1);
+    fs::copy(stored.join("summary.csv"), sandbox.path("run/summary.csv")).unwrap();
     sandbox
 }
 

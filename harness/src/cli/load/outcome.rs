@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::analysis::series::steady_echoes;
 use crate::analysis::{Flag, Metric, Row};
-use crate::load::{Latencies, SliceCounts};
+use crate::load::SliceCounts;
 use crate::measure::accounting::Account;
-use crate::record::{Contender, Entry, External, Kind, Launch, Measured, Part};
+use crate::record::{Contender, Entry, External, Kind, Latencies, Launch, Measured, Part};
 use crate::report::wrapped;
 use crate::units;
 use crate::workload::Cell;
@@ -52,12 +52,7 @@ impl Outcome {
     /// The figures are those that `run` would give a launch of this one slice.
     pub fn new(cell: Cell, counts: SliceCounts, latencies: Latencies) -> Result<Self> {
         let Account { slice, totals, .. } = Account::of_generators(&[counts]);
-        let measured = Measured {
-            slices: vec![slice],
-            totals,
-            latencies: latencies.into(),
-            ..Measured::default()
-        };
+        let measured = Measured { slices: vec![slice], totals, latencies, ..Measured::default() };
         let entry =
             Entry { contender: 0, outcome: crate::record::Outcome::Measured(Box::new(measured)) };
         let launches = [Launch { entries: vec![entry], ..Launch::default() }];

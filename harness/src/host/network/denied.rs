@@ -1,6 +1,8 @@
 //! Why this host allows no private network, and what would make it allow one.
 
-use std::{fs, io};
+use std::io;
+
+use crate::host::files::read;
 
 /// The step of making a private network that failed.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -93,7 +95,7 @@ impl Denied {
 }
 
 fn is_set(sysctl: &str, value: &str) -> bool {
-    fs::read_to_string(format!("/proc/sys/{sysctl}")).is_ok_and(|text| text.trim() == value)
+    read(format!("/proc/sys/{sysctl}")).is_some_and(|text| text == value)
 }
 
 #[cfg(test)]

@@ -42,7 +42,7 @@ const FIRST_LINK_INDEX: u32 = 100;
 /// Under `/proc/sys/net`. A new namespace inherits some of these from the host.
 const SYSCTLS: &[(&str, &str)] = &[
     // Always built in, and it does not pace, which would add timers to the server's cost.
-    ("ipv4/tcp_congestion_control", "reno"),
+    ("ipv4/tcp_congestion_control", muxbench_backends::CONGESTION_CONTROL),
     // A server waits between its slices, and must not start each one with a small window.
     ("ipv4/tcp_slow_start_after_idle", "0"),
     // One launch must teach the next nothing.

@@ -14,9 +14,9 @@ const NEAR: f64 = 0.05;
 /// Cells are not measured side by side, so only a change by this factor is called growth.
 const LEAST_GROWTH: f64 = 1.5;
 
-/// The first of the cells from which on `holds` is always true.
+/// The position of the first cell from which on `holds` is always true.
 fn from_where(cells: &[usize], holds: impl Fn(usize) -> bool) -> Option<usize> {
-    cells.iter().copied().rev().take_while(|&cell| holds(cell)).last()
+    (0..cells.len()).rev().take_while(|&position| holds(cells[position])).last()
 }
 
 fn place(grid: &Grid, cell: usize) -> String {
@@ -71,10 +71,7 @@ pub fn catching_up(grid: &Grid, cells: &[usize]) -> Option<String> {
     let behind = grid.cells[cells[0]].iter().enumerate();
     let behind =
         behind.filter(|it| verdict(cells[0], it.0) == Ok(Verdict::Worse) && !is_copy(it.1));
-    let level_from = |(index, row)| {
-        let cell = from_where(cells, |cell| is_level(cell, index))?;
-        Some((cells.iter().position(|&it| it == cell)?, row))
-    };
+    let level_from = |(index, row)| Some((from_where(cells, |cell| is_level(cell, index))?, row));
     let groups =
         behind.filter_map(level_from).into_group_map().into_iter().sorted_by_key(|it| it.0);
     let said = clauses(groups.map(|(position, rows): (usize, Vec<&Row>)| {
@@ -103,8 +100,7 @@ pub fn convergence(grid: &Grid, cells: &[usize]) -> Vec<String> {
     let last = cells[cells.len() - 1];
     let start = |(index, row)| {
         let is_near = |cell: usize| is_near_best(&grid.cells[cell][index], &grid.cells[cell]);
-        let cell = from_where(cells, is_near)?;
-        Some((cells.iter().position(|&it| it == cell)?, row))
+        Some((from_where(cells, is_near)?, row))
     };
     let starts = grid.cells[last].iter().enumerate().filter_map(start).into_group_map();
     // Those that come close last decide the answer.

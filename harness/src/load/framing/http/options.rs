@@ -56,8 +56,8 @@ impl HttpOptions {
         }
     }
 
-    /// Checks the options and reads their files, whose paths start from `folder`.
-    pub fn to_http(&self, folder: &Path) -> Result<Http> {
+    /// Checks the options and reads their files.
+    pub fn to_http(&self) -> Result<Http> {
         let usual = if self.body.is_some() { "POST" } else { "GET" };
         let method = self.method.as_deref().unwrap_or(usual).trim().to_ascii_uppercase();
         ensure!(method.parse::<Method>().is_ok(), "{method:?} is not an HTTP method");
@@ -75,7 +75,7 @@ impl HttpOptions {
         let headers = self.headers.iter().zip(1..).map(|(text, position)| {
             parse_header(text).with_context(|| format!("header number {position}"))
         });
-        let read = |text: &Option<String>| text.as_ref().map(|it| text_or_file(it, folder));
+        let read = |text: &Option<String>| text.as_deref().map(text_or_file);
         let expect_body = read(&self.expect_body).transpose()?;
         ensure!(
             method != "HEAD" || expect_body.as_ref().is_none_or(Vec::is_empty),
@@ -105,13 +105,13 @@ fn parse_header(text: &str) -> Result<(String, String)> {
 }
 
 /// The text itself, or the contents of the file if it is `@FILE`. `@@` stands for a leading `@`.
-pub fn text_or_file(text: &str, folder: &Path) -> Result<Vec<u8>> {
+pub fn text_or_file(text: &str) -> Result<Vec<u8>> {
     let path = match text.strip_prefix('@') {
-        Some(name) if !name.starts_with('@') => folder.join(name),
+        Some(name) if !name.starts_with('@') => Path::new(name),
         escaped => return Ok(escaped.unwrap_or(text).into()),
     };
     let mut bytes = Vec::new();
-    File::open(&path)
+    File::open(path)
         .and_then(|file| file.take(LARGEST_BODY + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() as u64 <= LARGEST_BODY, "{} is larger than 64 MiB", path.display());

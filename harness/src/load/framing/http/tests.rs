@@ -1,5 +1,3 @@
-use std::path::Path;
-
 use super::super::checker::{Checker, Progress};
 use super::reply::LONGEST_HEAD;
 use super::{HttpChecker, HttpOptions};
@@ -24,7 +22,7 @@ fn expecting(body: &str) -> HttpOptions {
 
 /// Feeds the bytes to a checker in random pieces.
 fn outcome(options: &HttpOptions, bytes: &[u8], rng: &mut fastrand::Rng) -> Outcome {
-    let checker = HttpChecker::new(&options.to_http(Path::new("")).unwrap());
+    let checker = HttpChecker::new(&options.to_http().unwrap());
     let (mut state, mut done, longest) = (None, 0, rng.usize(1..=bytes.len()));
     while done < bytes.len() {
         let piece = &bytes[done..bytes.len().min(done + rng.usize(1..=longest))];
@@ -144,14 +142,15 @@ fn damage_has_one_outcome_however_it_is_split() {
 #[test]
 fn a_request_has_one_host_and_its_bodys_length() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("body"), "a=1").unwrap();
+    let body = folder.path().join("body");
+    std::fs::write(&body, "a=1").unwrap();
     let request = |options: HttpOptions| {
-        String::from_utf8(options.to_http(folder.path()).unwrap().request("here")).unwrap()
+        String::from_utf8(options.to_http().unwrap().request("here")).unwrap()
     };
     assert_eq!(request(HttpOptions::default()), "GET / HTTP/1.1\r\nHost: here\r\n\r\n");
-    let text = "path = '/x?y'\nheaders = ['host:there']\nbody = '@body'";
+    let text = format!("path = '/x?y'\nheaders = ['host:there']\nbody = '@{}'", body.display());
     assert_eq!(
-        request(toml::from_str(text).unwrap()),
+        request(toml::from_str(&text).unwrap()),
         "POST /x?y HTTP/1.1\r\nhost: there\r\nContent-Length: 3\r\n\r\na=1"
     );
     assert!(request(toml::from_str("body = '@@body'").unwrap()).ends_with("\r\n\r\n@body"));
@@ -172,7 +171,7 @@ fn bad_options_are_refused_without_repeating_a_secret() {
         ("body = '@/dev/zero'", "larger than"),
     ] {
         let options: HttpOptions = toml::from_str(text).unwrap();
-        let error = format!("{:#}", options.to_http(Path::new("")).unwrap_err());
+        let error = format!("{:#}", options.to_http().unwrap_err());
         assert!(error.contains(cause) && !error.contains("secret"), "{text}: {error}");
     }
 }

@@ -34,14 +34,9 @@ pub fn remark(row: &Row, subject: &Subject) -> String {
     symbols(row, subject).into_iter().map(Symbol::character).collect()
 }
 
-pub fn has_other_protocol(row: &Row) -> bool {
-    let baseline = &row.part.contenders[row.part.baseline];
-    row.contender.kind.conversation() != baseline.kind.conversation()
-}
-
 /// The contender's label, with a dagger if it cannot be compared with the baseline.
 pub fn name(row: &Row) -> String {
-    format!("{}{}", row.label(), if has_other_protocol(row) { " †" } else { "" })
+    format!("{}{}", row.label(), if row.has_other_protocol() { " †" } else { "" })
 }
 
 /// Explains each symbol that the cells' values carry.
@@ -53,7 +48,7 @@ pub fn notes(grid: &Grid, cells: &[usize], subject: &Subject) -> Vec<String> {
     for (symbol, alike) in &used.chunk_by(|it| it.1) {
         notes.push(format!("{} {}", symbol.character(), { alike }.map(|it| it.2).join(" Or: ")));
     }
-    if shown.into_iter().any(has_other_protocol) {
+    if shown.into_iter().any(Row::has_other_protocol) {
         let baseline = grid.baseline_label();
         notes.push(format!("† Speaks another protocol than {baseline}, so it does other work."));
     }

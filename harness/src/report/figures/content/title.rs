@@ -133,7 +133,7 @@ impl<'a> Shown<'a> {
         let is_plain = |row: &Row| {
             let symbols = caveats::symbols(row, self.subject);
             row.is_measured()
-                && !caveats::has_other_protocol(row)
+                && !row.has_other_protocol()
                 && symbols.iter().all(|&it| it == caveats::OVERLOADED)
         };
         let behind = rows.iter().filter(|row| row.has(Flag::Saturated)).collect_vec();
@@ -245,7 +245,7 @@ impl<'a> Shown<'a> {
             let shown = rows.filter_map(|row| Some((row, subject.estimate(row)?))).collect_vec();
             let is_plain = |(row, estimate): &Drawn| {
                 caveats::symbols(row, subject).is_empty()
-                    && !caveats::has_other_protocol(row)
+                    && !row.has_other_protocol()
                     && estimate.interval.map_or(estimate.value, |(low, _)| low) >= 0.0
             };
             let most = shown.iter().map(|it| it.1.value).reduce(f64::max)?;
