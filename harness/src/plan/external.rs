@@ -108,11 +108,15 @@ impl ExternalSpec {
             "its `http` table needs the http framing"
         );
         let mut secrets = Vec::new();
+        let quotable = |bytes: &[u8]| {
+            String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_QUOTE)]).into_owned()
+        };
         let (framing, request) = match (protocol, &self.request, &self.reply) {
             (Protocol::Fixed, Some(request), Some(reply)) => {
                 let [request, reply] = [request, reply].map(|it| text_or_file(it));
                 let (request, reply) = (request?, reply?);
                 ensure!(!request.is_empty() && !reply.is_empty(), "its request or reply is empty");
+                secrets.push(quotable(&request));
                 let summary = format!("{} bytes, answered by {}", request.len(), reply.len());
                 (Framing::Fixed { request, reply }, summary)
             }
@@ -125,7 +129,7 @@ impl ExternalSpec {
                 let http = options.to_http()?;
                 let values = options.headers.iter().filter_map(|it| it.split_once(':'));
                 let values = values.chain(http.path.split_once('?')).map(|it| it.1.trim().into());
-                secrets.extend(values.chain(options.body.clone()));
+                secrets.extend(values.chain(http.body.as_deref().map(quotable)));
                 let summary = format!("{} {}", http.method, without_query(&http.path));
                 (Framing::Http(http), scrub(&summary))
             }
@@ -329,6 +333,20 @@ mod tests {
         let mut text = "line 1: bad token swordfish, bad cookie a-long-ses".to_owned();
         external.withhold_secrets(&mut text);
         assert_eq!(text, "line 1: bad token ..., bad cookie ...");
+    }
+
+    #[test]
+    fn a_body_or_request_from_a_file_is_taken_out_too() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "password=swordfish").unwrap();
+        let name = file.path().display();
+        for keys in [format!("http={{body='@{name}'}}"), format!("request='@{name}', reply='ok'")] {
+            let spec: ExternalSpec =
+                format!("{{name='a', command='x {{port}}', {keys}}}").parse().unwrap();
+            let mut text = "cannot parse password=swordfish".to_owned();
+            spec.resolve(&Default::default()).unwrap().withhold_secrets(&mut text);
+            assert_eq!(text, "cannot parse ...", "{keys}");
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ pub struct Http {
     pub method: String,
     pub path: String,
     pub(super) headers: Vec<(String, String)>,
-    pub(super) body: Option<Vec<u8>>,
+    pub body: Option<Vec<u8>>,
     /// Without one, any from 200 to 299.
     pub(super) expect_status: Option<u16>,
     pub(super) expect_body: Option<Vec<u8>>,
