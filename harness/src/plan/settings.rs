@@ -71,7 +71,7 @@ settings! {
     /// Fresh sets of processes for each cell [default: 3 to 12, and more where results are rough]
     #[arg(long, value_name = "N", help_heading = "Effort")]
     launches: Option<Typed<Whole<1, 10_000>>>,
-    /// The least length of a slice [default: 10ms; 250ms in open loop]
+    /// The least length of a slice [default: 15ms; 250ms in open loop]
     #[arg(long, value_name = "TIME", help_heading = "Effort")]
     slice: Option<Typed<Time>>,
     /// How long the server may be silent, or take over its last replies [default: 5s]
