@@ -3,6 +3,7 @@
 //!
 //! The kernel takes buffers in turn, so with large messages a full ring would cycle through more
 //! memory than the CPU caches. Buffers are therefore held back while the ring's are well filled.
+//! Only the pages that messages reach become resident.
 
 use std::io;
 use std::iter::successors;
@@ -10,14 +11,12 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
 use io_uring::types::BufRingEntry;
-use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
 
 use crate::limits::check_address_space;
 
 /// The number by which a receive names the buffer ring.
 pub const GROUP: u16 = 0;
-/// The size of each buffer. A large message takes several.
-pub const RING_BUFFER_BYTES: usize = 64 * 1024;
 /// Refilling stops when the buffers in the ring last held this much in all. Small messages never
 /// reach it, and so have every buffer.
 const WORKING_SET_BYTES: usize = 2 << 20;
@@ -33,6 +32,8 @@ pub struct Buffers {
     in_ring: usize,
     /// What the buffers in the ring held at their last use.
     working_set: usize,
+    /// The longest receive so far, which a buffer that has never been used is expected to hold.
+    longest: Option<usize>,
     /// Free, but not in the ring. The last is the likeliest to be in the cache.
     spare: Vec<u16>,
     /// By buffer.
@@ -42,7 +43,8 @@ pub struct Buffers {
 /// A buffer's latest use.
 #[derive(Clone, Copy, Default)]
 struct Use {
-    length: usize,
+    /// Before its first use: what it is expected to hold once it is in the ring, and none till then.
+    length: Option<usize>,
     /// From its completion until it is recycled.
     taken: bool,
     /// The next in its [`Chain`].
@@ -55,9 +57,14 @@ pub struct Chain {
     first: u16,
     last: u16,
     count: u16,
+    bytes: u32,
 }
 
 impl Chain {
+    pub fn bytes(&self) -> usize {
+        self.bytes as usize
+    }
+
     pub fn len(&self) -> usize {
         self.count.into()
     }
@@ -68,11 +75,13 @@ impl Chain {
             _ => buffers.uses[usize::from(self.last)].next = id,
         }
         (self.last, self.count) = (id, self.count + 1);
+        self.bytes += buffers.contents(id).len() as u32;
     }
 
     /// Frees the first `count` buffers.
     pub fn recycle(&mut self, buffers: &mut Buffers, count: usize) {
         for _ in 0..count {
+            self.bytes -= buffers.contents(self.first).len() as u32;
             buffers.recycle(self.first);
             (self.first, self.count) = (buffers.uses[usize::from(self.first)].next, self.count - 1);
         }
@@ -106,14 +115,30 @@ impl Buffers {
             io::Error::new(error.kind(), "io_uring's buffers do not fit RLIMIT_AS (ulimit -v)")
         })?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // Resident at once, or a young server would pay for page faults as if they were echoes.
-        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_POPULATE;
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
         // SAFETY: a fresh private mapping overlaps nothing.
         let memory = unsafe { mmap_anonymous(None, length, access, flags)? };
+        // With huge pages, a byte in each buffer would make them all resident.
+        // SAFETY: this is the whole mapping, and the advice changes no contents.
+        _ = unsafe { madvise(memory, length.get(), MmapAdvise::MADV_NOHUGEPAGE) };
         let uses = vec![Use::default(); count.into()];
         let spare = (0..count).rev().collect();
-        let mut buffers =
-            Self { memory, count, bytes_each, tail: 0, in_ring: 0, working_set: 0, spare, uses };
+        let mut buffers = Self {
+            memory,
+            count,
+            bytes_each,
+            tail: 0,
+            in_ring: 0,
+            working_set: 0,
+            longest: None,
+            spare,
+            uses,
+        };
+        // Or a young server would pay for a page fault in each buffer, as if it were an echo's.
+        for id in (0..count).filter(|_| bytes_each > 0) {
+            // SAFETY: the byte lies in the mapping, and the kernel has no buffer yet.
+            unsafe { buffers.start(id).cast_mut().write(0) };
+        }
         buffers.refill();
         Ok(buffers)
     }
@@ -139,9 +164,10 @@ impl Buffers {
     pub fn take(&mut self, id: u16, length: usize) {
         assert!(length <= self.bytes_each);
         let latest = &mut self.uses[usize::from(id)];
-        self.working_set -= latest.length;
+        self.working_set -= latest.length.replace(length).unwrap_or(0);
         self.in_ring -= 1;
-        (latest.length, latest.taken) = (length, true);
+        self.longest = self.longest.max(Some(length));
+        latest.taken = true;
     }
 
     /// What a taken buffer holds.
@@ -149,7 +175,7 @@ impl Buffers {
         let Use { length, taken, .. } = self.uses[usize::from(id)];
         assert!(taken);
         // SAFETY: it lies in the mapping, and the kernel writes only to buffers in the ring.
-        unsafe { std::slice::from_raw_parts(self.start(id), length) }
+        unsafe { std::slice::from_raw_parts(self.start(id), length.unwrap_or(0)) }
     }
 
     pub fn recycle(&mut self, id: u16) {
@@ -172,7 +198,8 @@ impl Buffers {
             entry.set_bid(id);
             self.tail = self.tail.wrapping_add(1);
             self.in_ring += 1;
-            self.working_set += self.uses[usize::from(id)].length;
+            let expected = self.longest.unwrap_or(self.bytes_each);
+            self.working_set += *self.uses[usize::from(id)].length.get_or_insert(expected);
         }
         // SAFETY: this is the registered ring, and every entry before the tail is filled in.
         unsafe { BufRingEntry::publish_tail(entries, self.tail) };
@@ -190,6 +217,7 @@ impl Drop for Buffers {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::constants::BUFFER_BYTES;
 
     /// Does as the kernel and the loop would for one batch that fills every buffer in the ring.
     fn cycle(buffers: &mut Buffers, length: usize) {
@@ -205,12 +233,20 @@ mod tests {
 
     #[test]
     fn large_messages_circulate_few_buffers_and_small_ones_get_them_all_back() {
-        let mut buffers = Buffers::new(64, RING_BUFFER_BYTES).unwrap();
-        assert_eq!(buffers.in_ring(), 64);
-        cycle(&mut buffers, RING_BUFFER_BYTES);
-        assert_eq!(buffers.in_ring(), WORKING_SET_BYTES / RING_BUFFER_BYTES);
-        cycle(&mut buffers, 64);
+        let mut buffers = Buffers::new(64, BUFFER_BYTES).unwrap();
         cycle(&mut buffers, 64);
         assert_eq!(buffers.in_ring(), 64);
+        cycle(&mut buffers, BUFFER_BYTES);
+        assert_eq!(buffers.in_ring(), WORKING_SET_BYTES / BUFFER_BYTES);
+        (0..16).for_each(|_| cycle(&mut buffers, 64));
+        assert_eq!(buffers.in_ring(), 64);
+    }
+
+    #[test]
+    fn large_messages_never_reach_most_buffers() {
+        let mut buffers = Buffers::new(64, BUFFER_BYTES).unwrap();
+        (0..10).for_each(|_| cycle(&mut buffers, BUFFER_BYTES));
+        let reached = buffers.uses.iter().filter(|it| it.length.is_some()).count();
+        assert_eq!(reached, WORKING_SET_BYTES / BUFFER_BYTES);
     }
 }

@@ -9,13 +9,14 @@ use std::os::fd::RawFd;
 use io_uring::opcode;
 use io_uring::types::Fd;
 
-use super::buffers::{Buffers, Chain, RING_BUFFER_BYTES};
+use super::buffers::{Buffers, Chain};
 use super::queue::{Operation, Queue};
 use crate::constants::{BUFFER_BYTES, READS_PER_TURN};
 
-/// The ring buffers that a connection may hold before its receive is cancelled: as much as a
-/// readiness backend reads in one turn.
-const MOST_HELD: usize = READS_PER_TURN * BUFFER_BYTES / RING_BUFFER_BYTES;
+/// What a connection may hold before its receive is cancelled: as much as a readiness backend reads
+/// in one turn, in few enough buffers that the others still have some.
+const MOST_HELD_BYTES: usize = READS_PER_TURN * BUFFER_BYTES;
+const MOST_HELD_BUFFERS: usize = 32;
 
 pub enum Output {
     None,
@@ -63,7 +64,9 @@ impl Output {
     pub fn has_room(&self) -> bool {
         match self {
             Self::None => true,
-            Self::Lent { chain, .. } => chain.len() <= MOST_HELD,
+            Self::Lent { chain, .. } => {
+                chain.len() <= MOST_HELD_BUFFERS && chain.bytes() <= MOST_HELD_BYTES
+            }
             Self::Copied { .. } | Self::Failed => false,
         }
     }

@@ -7,9 +7,10 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use io_uring::cqueue;
 
-use super::buffers::{Buffers, RING_BUFFER_BYTES};
+use super::buffers::Buffers;
 use super::output::Output;
 use super::queue::{Operation, Queue};
+use crate::constants::BUFFER_BYTES;
 use crate::counters::{Count, Tally};
 use crate::echo::Requests;
 use crate::options::RequestWork;
@@ -53,7 +54,7 @@ pub fn serve(buffers: u16, completions: u32, service: Service) -> io::Result<()>
     let queue = Queue::new(completions)?;
     let mut proactor = Proactor {
         // SAFETY: the buffers are dropped after the ring.
-        buffers: unsafe { Buffers::register(&queue.ring, buffers, RING_BUFFER_BYTES)? },
+        buffers: unsafe { Buffers::register(&queue.ring, buffers, BUFFER_BYTES)? },
         queue,
         connections: Vec::new(),
         starved: VecDeque::new(),
