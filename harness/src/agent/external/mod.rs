@@ -44,16 +44,23 @@ pub struct Supervised {
 
 /// Whether it is installed, and its version.
 pub fn probe(external: &ExternalCommand) -> Result<Option<String>> {
-    if external.command.first().is_none_or(|program| program != "{muxbench}") {
-        CommandLine::parse(&external.command)?.check_installed()?;
-    }
+    CommandLine::parse(&with_own_files(&external.command)?)?.check_installed()?;
     if external.version.is_empty() {
         return Ok(None);
     }
-    let (_, output) = CommandLine::parse(&external.version)?.spawn(None)?;
+    let (_, output) = CommandLine::parse(&with_own_files(&external.version)?)?.spawn(None)?;
     let first = Lines::new(output).next(Some(VERSION_TIMEOUT), None);
     Tree::end();
     Ok(if let NextLine::Line(line) = first? { Some(scrub(&line)) } else { None })
+}
+
+/// Fills in the placeholders for what ships with muxbench.
+fn with_own_files(words: &[String]) -> Result<Vec<String>> {
+    let program = std::env::current_exe()?;
+    let fill = |word: &String| {
+        word.replace("{node-echo}", NODE_ECHO).replace("{muxbench}", &program.to_string_lossy())
+    };
+    Ok(words.iter().map(fill).collect())
 }
 
 impl Supervised {
@@ -66,14 +73,11 @@ impl Supervised {
     ) -> Result<(Self, Address)> {
         let Address::Tcp(listen) = listen else { bail!("an external server needs TCP") };
         let address = port::choose(listen.ip(), external.port)?;
-        let own_program = std::env::current_exe()?;
         let fill = |word: &String| {
-            word.replace("{muxbench}", &own_program.to_string_lossy())
-                .replace("{port}", &address.port().to_string())
+            word.replace("{port}", &address.port().to_string())
                 .replace("{host}", &address.ip().to_string())
-                .replace("{node-echo}", NODE_ECHO)
         };
-        let words = external.command.iter().map(fill).collect_vec();
+        let words = with_own_files(&external.command.iter().map(fill).collect_vec())?;
         let (child, output) = CommandLine::parse(&words)?.spawn(Some(cpu_set(cores)?))?;
         let mut server = Self {
             child,
