@@ -50,8 +50,8 @@ impl Generator {
         };
         let (requests, checker) = job.framing.prepare(job.size_bytes as usize, &host, &mut rng)?;
         let transport = transport(Setup { job: &job, requests: requests.clone(), lifeline })?;
-        let (opening, connections) =
-            (Opening::new(requests.message_bytes()), job.all_connections());
+        let opening = Opening::new(&job, requests.message_bytes());
+        let connections = job.all_connections();
         let engine = match checker {
             AnyChecker::Http(checker) => engine(job, rng, requests, checker, transport),
             AnyChecker::Exact(checker) => engine(job, rng, requests, checker, transport),
@@ -59,7 +59,7 @@ impl Generator {
         Ok(Self { engine, opening, connections, earlier_samples: Samples::default() })
     }
 
-    /// Returns their number once the first `most` connections have each had a verified echo.
+    /// Returns their number once `most` connections have each had a verified echo.
     pub fn open(&mut self, most: u64) -> Result<u64> {
         let all = self.connections;
         let outcome = self.engine.open(&mut self.opening, most.min(all as u64) as usize);
@@ -134,16 +134,14 @@ fn engine(
 /// A random choice, with as many on each of a sharded server's processes. Left to chance, their
 /// shares would move `poll`'s throughput twofold from launch to launch.
 fn choose_active(job: &Job, rng: &mut fastrand::Rng) -> Vec<u32> {
-    let mut shuffled: Vec<_> = (0..job.connections as u32).collect();
-    rng.shuffle(&mut shuffled);
-    let mut dealt = vec![0_u32; job.targets.len()];
-    let mut turn = |index: u32| {
-        let count = &mut dealt[(job.number(index as usize) % job.targets.len() as u64) as usize];
-        std::mem::replace(count, *count + 1)
+    let shards = job.targets.len();
+    let shuffled = |first| {
+        let mut of_shard: Vec<_> = job.same_target(first, job.connections as usize).collect();
+        rng.shuffle(&mut of_shard);
+        of_shard
     };
-    let mut ranked: Vec<_> = shuffled.into_iter().map(|index| (turn(index), index)).collect();
-    ranked.sort_by_key(|&(turn, _)| turn);
-    ranked.iter().take(job.active as usize).map(|&(_, index)| index).collect()
+    let by_shard: Vec<_> = (0..shards).map(shuffled).collect();
+    (0..job.active as usize).map(|turn| by_shard[turn % shards][turn / shards]).collect()
 }
 
 impl<T: Transport, C: Checker> Engine for Session<T, C> {

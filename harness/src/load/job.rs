@@ -49,6 +49,11 @@ impl Job {
         self.first_connection + index as u64
     }
 
+    /// Of the first `count` connections, those that go to the same target as the one at `first`.
+    pub fn same_target(&self, first: usize, count: usize) -> impl Iterator<Item = u32> + use<> {
+        (first as u32..count as u32).step_by(self.targets.len())
+    }
+
     /// Where the connection at `index` goes.
     pub fn target(&self, index: usize) -> &Address {
         match &self.slow_target {

@@ -34,17 +34,19 @@ use tcp::{MSS, Received};
 
 /// Each send interrupts the server's core, which costs both sides more than a frame does. So, like
 /// a network card, a closed loop gathers this many frames if it can.
-const FRAMES_PER_INTERRUPT: usize = 32;
+const FRAMES_PER_INTERRUPT: usize = 48;
 /// It waits at most this long for each request that a server's core has yet to answer. So the wait
 /// shrinks as the server runs out of work, and is over when it has none.
 const HOLD_PER_REQUEST_NS: u64 = 2500;
 const LONGEST_HOLD_NS: u64 = 200_000;
 /// Replies cost less to read several at a time, so a closed loop also pauses between looks at the
 /// ring. It sees a reply this much late at worst.
-const LONGEST_PAUSE_NS: u64 = 25_000;
+const LONGEST_PAUSE_NS: u64 = 50_000;
 const LIFELINE_INTERVAL_NS: u64 = 5_000_000;
 /// How long the server's cores may take no frame, when the last ones are being sent.
 const DRAIN_PATIENCE_NS: u64 = 2_000_000_000;
+/// Or closing a million connections would take more memory than holding them.
+const MOST_QUEUED_RESETS: usize = 4096;
 /// How long the link must be silent before the generator leaves it.
 const LINGER_NS: u64 = 200_000;
 
@@ -180,9 +182,11 @@ impl<D: Device> Wire<D> {
 
     /// Leaves the server no socket that would wait for this generator, or send to the next.
     fn reset_all(&mut self) -> Result<()> {
-        for index in 0..self.stack.connections() {
+        for index in self.stack.by_server_port() {
             self.stack.close(index);
-            while self.stack.queued() >= BURST && self.send_burst()? {}
+            if self.stack.queued() >= MOST_QUEUED_RESETS {
+                self.send_all()?;
+            }
         }
         self.send_all()?;
         // A reset that overtakes lost data is answered with an ACK, which gets a better one.
@@ -256,7 +260,7 @@ impl<D: Device> Transport for Wire<D> {
         let ran_timers = self.stack.run_timers(self.caught_up_ns);
         self.release_oldest();
         self.batch = 0;
-        let pause_ns = (self.server_work_ns() / 8).min(LONGEST_PAUSE_NS);
+        let pause_ns = (self.server_work_ns() / 4).min(LONGEST_PAUSE_NS);
         if !self.may_hold || self.now_ns - self.caught_up_ns >= pause_ns {
             self.batch = self.device.waiting(BURST);
             self.is_behind = self.batch == BURST;

@@ -79,8 +79,11 @@ impl Stack {
         })
     }
 
-    pub fn connections(&self) -> usize {
-        self.clients.len()
+    /// All connections, those of one server process after another.
+    pub fn by_server_port(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut indices: Vec<_> = (0..self.clients.len() as u32).collect();
+        indices.sort_unstable_by_key(|&index| (self.clients[index as usize].server_port, index));
+        indices.into_iter().map(|index| index as usize)
     }
 
     /// How many connections and resets wait for `fill`.
