@@ -13,11 +13,11 @@ use super::progress::Progress;
 use super::report::written;
 use super::terminal::{FAILED, fresh_folder, print, tell, usage};
 use crate::analysis::{Grid, Layout, State};
-use crate::measure::{self, Agents, HostFlags, Passes};
+use crate::measure::{self, Activity, Agents, HostFlags};
 use crate::plan::{self, Part, settings::Settings};
 use crate::record::{Build, FORMAT, Host, Manifest, Record, Recorder};
 use crate::report::{facts, summary};
-use crate::{host, output, process};
+use crate::{host, output, process, units};
 
 const PASSED: &str = "no contender is worse than the baseline by more than the margin";
 const REMEDY: &str = "raise --max-time or the margin, or quieten the host";
@@ -183,14 +183,17 @@ fn measure_all(agents: &mut Agents, parts: &[Part], recorder: &mut Recorder) -> 
     let allowed = host::allowed_cpus()?;
     let own_core = host::last_core(&allowed);
     process::pin(own_core.as_slice())?;
-    let measured = parts.iter().enumerate().try_for_each(|(index, part)| {
-        let layout = Layout::of(&part.stored);
-        let mut announce = |cell, pass| {
-            let what =
-                format!("{}: {}, launch {}", part.stored.title(), layout.label(cell), pass + 1);
-            progress.begin(&what, expected[index][cell]);
-        };
-        Passes::new(agents, recorder, (index, part), &mut announce).run()
+    let layouts: Vec<_> = parts.iter().map(|part| Layout::of(&part.stored)).collect();
+    let measured = measure::run(agents, recorder, parts, |part, activity| match activity {
+        Activity::Launching { cell, pass } => {
+            let (title, label) = (parts[part].stored.title(), layouts[part].label(cell));
+            progress.begin(format!("{title}: {label}, launch {}", pass + 1), expected[part][cell]);
+        }
+        Activity::Connecting { contender, open, of } => {
+            let label = &parts[part].contenders[contender].label;
+            let [open, of] = [open, of].map(|count| units::count(count as f64));
+            progress.detail(&format!("{label} has {open} of {of} open"));
+        }
     });
     measured.and(process::pin(&allowed))
 }

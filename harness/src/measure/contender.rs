@@ -26,6 +26,8 @@ use crate::workload::{Cell, Route, Traffic, Transport, Workload};
 
 /// With fewer connections, their memory is lost in the allocators' own steps.
 pub const LEAST_TO_WEIGH: u64 = 1000;
+/// How many connections are opened between two reports of progress: a second or two's worth.
+const OPENED_PER_REPORT: u64 = 50_000;
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LiveContender<'a> {
@@ -156,7 +158,13 @@ impl<'a> LiveContender<'a> {
     }
 
     /// All contenders of a launch get the same `seed`, and so the same active connections.
-    pub fn connect(&mut self, agents: &mut Agents, seed: u64) -> Result<()> {
+    /// `report` hears how many are open, if opening them takes long.
+    pub fn connect(
+        &mut self,
+        agents: &mut Agents,
+        seed: u64,
+        mut report: impl FnMut(u64),
+    ) -> Result<()> {
         let (Some(&traffic), started) = (self.cell.traffic(), Instant::now()) else {
             return Ok(());
         };
@@ -178,6 +186,10 @@ impl<'a> LiveContender<'a> {
         let each = traffic.connections / self.generators.len() as u64;
         let unweighed = self.open(&traffic, (each * 3 / 5).min(LEAST_TO_WEIGH))?;
         let before = self.weigh(agents, &traffic)?;
+        let step = OPENED_PER_REPORT.div_ceil(self.generators.len() as u64);
+        for most in (step..each).step_by(step as usize) {
+            report(self.open(&traffic, most)?);
+        }
         let weighed = (self.open(&traffic, u64::MAX)? - unweighed).max(1);
         self.measured.connect_ns = nanos(started.elapsed());
         let for_all = |bytes: i64| bytes * traffic.connections as i64 / weighed as i64;

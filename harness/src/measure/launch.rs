@@ -42,6 +42,13 @@ pub struct Plan<'a> {
     pub rng: fastrand::Rng,
 }
 
+/// What a run is doing. Nothing is announced while a slice is being measured.
+#[derive(Clone, Copy)]
+pub enum Activity {
+    Launching { cell: usize, pass: u64 },
+    Connecting { contender: usize, open: u64, of: u64 },
+}
+
 struct Running<'a> {
     agents: &'a mut Agents,
     part: &'a Part,
@@ -59,6 +66,7 @@ impl Plan<'_> {
         timing: hash_map::Entry<usize, Timing>,
         part_index: usize,
         pass: u64,
+        announce: &mut dyn FnMut(Activity),
     ) -> Result<Launch> {
         let (Self { part, cell, members, rng }, started) = (self, Instant::now());
         let (effort, hosts) = (&part.stored.effort, &agents.hosts);
@@ -81,7 +89,7 @@ impl Plan<'_> {
             );
         }
         let mut running = Running { agents, part, cell, rng, live, outcomes: BTreeMap::new() };
-        running.connect()?;
+        running.connect(announce)?;
         let round_trip_ns = running.round_trip_ns()?;
         running.measure(timing)?;
         if pass == 0 && part.profiled_cell() == Some(cell) {
@@ -131,7 +139,7 @@ impl Running<'_> {
         Ok(())
     }
 
-    fn connect(&mut self) -> Result<()> {
+    fn connect(&mut self, announce: &mut dyn FnMut(Activity)) -> Result<()> {
         let tracked = self.live.values().map(|contender| contender.fit.tracked()).sum();
         let room = await_room_to_track(self.agents, tracked)?;
         // Every listener is bound before the clients start to use up ports.
@@ -144,7 +152,12 @@ impl Running<'_> {
             self.agents.watcher.ask::<i64>(&Request::KernelMemory { settled: true })?;
         }
         let seed = self.rng.u64(..);
-        self.each(|contender, stage, _| contender.connect(stage.agents, seed))
+        self.each(|live, stage, contender| {
+            let of = live.cell.workload.population();
+            live.connect(stage.agents, seed, |open| {
+                announce(Activity::Connecting { contender, open, of })
+            })
+        })
     }
 
     fn round_trip_ns(&mut self) -> Result<Option<u64>> {

@@ -21,4 +21,5 @@ pub use admission::admit;
 pub use agents::Agents;
 pub use host_flags::HostFlags;
 pub use interrupt::{Abort, catch_interrupts};
-pub use passes::{Passes, launches_done};
+pub use launch::Activity;
+pub use passes::{launches_done, run};

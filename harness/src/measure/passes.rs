@@ -1,8 +1,8 @@
-//! The order of a part's launches.
+//! The order of a run's launches.
 //!
-//! Cells take turns, a launch at a time, so that each one's interval spans the whole part and the
-//! machine's drift favours none. What to do next follows from the record alone, which is all that
-//! resuming needs.
+//! The cells of all parts take turns, a launch at a time, so that each one's interval spans the
+//! whole run and the machine's drift favours none. What to do next follows from the record alone,
+//! which is all that resuming needs.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use super::admission::{admit, already_saturated};
 use super::agents::Agents;
 use super::habits::Habits;
 use super::interrupt;
-use super::launch::{Member, Plan};
+use super::launch::{Activity, Member, Plan};
 use crate::analysis::gate::{self, Decision};
 use crate::analysis::{MARGIN, Row, Series, State};
 use crate::plan::pacing::{self, Timing};
@@ -25,15 +25,31 @@ use crate::workload::Workload;
 /// After its planned passes, a part may take this much longer, on the cells that need it most.
 const SPARE_TIME: f64 = 0.1;
 
-pub struct Passes<'a> {
+/// Makes every launch that the record lacks. `announce` also hears the index of the part.
+pub fn run(
+    agents: &mut Agents,
+    recorder: &mut Recorder,
+    parts: &[Part],
+    mut announce: impl FnMut(usize, Activity),
+) -> Result<()> {
+    let passes = parts.iter().flat_map(|part| &part.stored.launches).copied().max().unwrap_or(0);
+    let mut timings = vec![HashMap::new(); parts.len()];
+    for (pass, (index, part)) in (0..=passes).cartesian_product(parts.iter().enumerate()) {
+        let (announce, timings) = (&mut |it| announce(index, it), &mut timings[index]);
+        let mut launches = PartLaunches { agents, recorder, part, index, announce, timings };
+        if pass < passes { launches.planned(pass, passes) } else { launches.extra(passes) }?;
+    }
+    Ok(())
+}
+
+struct PartLaunches<'a> {
     agents: &'a mut Agents,
     recorder: &'a mut Recorder,
     part: &'a Part,
     index: usize,
-    /// Hears the cell and the pass before each launch.
-    announce: &'a mut dyn FnMut(usize, u64),
+    announce: &'a mut dyn FnMut(Activity),
     /// By cell: the least of its warm-ups so far, since a stall in one would stretch every slice.
-    timings: HashMap<usize, Timing>,
+    timings: &'a mut HashMap<usize, Timing>,
 }
 
 /// Whether it takes part in further launches. One with unanswered requests would go on working in
@@ -50,28 +66,20 @@ pub fn launches_done(record: &Record, part: usize, cell: usize) -> Option<u64> {
     each.filter(|&series| is_still_in(series)).map(|series| series.each().count() as u64).min()
 }
 
-impl<'a> Passes<'a> {
-    pub fn new(
-        agents: &'a mut Agents,
-        recorder: &'a mut Recorder,
-        (index, part): (usize, &'a Part),
-        announce: &'a mut dyn FnMut(usize, u64),
-    ) -> Self {
-        Self { agents, recorder, part, index, announce, timings: HashMap::new() }
-    }
-
-    pub fn run(mut self) -> Result<()> {
-        let (planned, effort) = (&self.part.stored.launches, self.part.stored.effort);
-        let passes = planned.iter().copied().max().unwrap_or(0);
-        for pass in 0..passes {
-            for cell in self.order(pass) {
-                // A cell with fewer launches sits some passes out, at even intervals.
-                let due = ((pass + 1) * planned[cell]).div_ceil(passes);
-                while self.done(cell).is_some_and(|done| done < due) {
-                    self.launch(cell)?;
-                }
+impl PartLaunches<'_> {
+    fn planned(&mut self, pass: u64, passes: u64) -> Result<()> {
+        for cell in self.order(pass) {
+            // A cell with fewer launches sits some passes out, at even intervals.
+            let due = ((pass + 1) * self.part.stored.launches[cell]).div_ceil(passes);
+            while self.done(cell).is_some_and(|done| done < due) {
+                self.launch(cell)?;
             }
         }
+        Ok(())
+    }
+
+    fn extra(&mut self, passes: u64) -> Result<()> {
+        let effort = self.part.stored.effort;
         if effort.is_open_ended() {
             self.chase_answers(passes)
         } else if effort.launches.is_none() {
@@ -183,7 +191,7 @@ impl<'a> Passes<'a> {
     /// baseline if the host cannot hold them all at once.
     fn launch(&mut self, cell: usize) -> Result<()> {
         let Some(pass) = self.done(cell) else { return Ok(()) };
-        (self.announce)(cell, pass);
+        (self.announce)(Activity::Launching { cell, pass });
         let (mut members, mut left_out) = (Vec::new(), Vec::new());
         let (record, baseline) = (&self.recorder.record, self.part.stored.baseline);
         for (contender, admitted) in admit(self.agents, self.part, cell)?.into_iter().enumerate() {
@@ -224,7 +232,8 @@ impl<'a> Passes<'a> {
                     .collect(),
                 rng: self.rng(pass, cell << 8 | number),
             };
-            let mut launch = plan.run(self.agents, self.timings.entry(cell), self.index, pass)?;
+            let mut launch =
+                plan.run(self.agents, self.timings.entry(cell), self.index, pass, self.announce)?;
             launch.entries.append(&mut left_out);
             launch.entries.sort_by_key(|entry| entry.contender);
             for Entry { contender, outcome } in &mut launch.entries {

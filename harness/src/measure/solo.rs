@@ -69,7 +69,7 @@ impl Solo {
             &agents.hosts,
         );
         contender.start_servers(agents)?;
-        contender.connect(agents, 0)?;
+        contender.connect(agents, 0, |_| ())?;
         let stage = Stage { servers: contender.server_agents(true).collect(), agents };
         Ok(Started { contender: Some(contender), stage })
     }

@@ -28,7 +28,8 @@ pub const ALL: &[(&str, &str)] = embedded![
     "switch-cost",
     "real-world",
     "head-of-line",
-    "workers"
+    "workers",
+    "million"
 ];
 
 pub fn find(name: &str) -> Result<(&'static str, &'static str)> {

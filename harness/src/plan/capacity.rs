@@ -16,6 +16,7 @@ use crate::workload::{Cell, Ring, Route, Traffic, Transport, Workload};
 pub const OUR_SHARE: f64 = 0.75;
 const SOCKET_BYTES: u64 = 5 * 1024;
 const WIRE_CONNECTION_BYTES: u64 = 256;
+const QUEUED_REQUEST_BYTES: u64 = 16;
 const THREAD_BYTES: u64 = 48 * 1024;
 const PROCESS_BYTES: u64 = 4 << 20;
 /// What one connection's socket buffers hold, at both ends together.
@@ -163,7 +164,7 @@ fn fit_server(kind: &Kind, cell: &Cell, traffic: &Traffic, hosts: &Hosts) -> Res
         tracked: tracked(traffic, hosts) * u64::from(has_sockets),
     };
     for share in &generators {
-        let queued = share.active * traffic.depth * size_of::<u64>() as u64;
+        let queued = share.active * traffic.depth * QUEUED_REQUEST_BYTES;
         let each_bytes = if has_sockets { SOCKET_BYTES } else { WIRE_CONNECTION_BYTES };
         let memory_bytes = PROCESS_BYTES + share.connections * each_bytes + queued;
         let files = share.connections * u64::from(has_sockets);

@@ -137,7 +137,7 @@ pub fn expected(cell: &Cell, part: &Part, launches: u64, kind: &Kind) -> Duratio
         (workload, traffic) => {
             let echo = traffic.map_or(micros(0), |it| it.work + micros(5 + it.size_bytes / 1500));
             let echoes = workload.sweep() as f64 * f64::from(workload.schedule().is_none());
-            let connection_us = if cell.route == Route::Wire { 35 } else { 70 };
+            let connection_us = if cell.route == Route::Wire { 40 } else { 70 };
             (micros(connection_us * workload.population()), echo.mul_f64(echoes))
         }
     };

@@ -71,9 +71,11 @@ impl Part {
     /// A guess at the wall time of one launch of a cell.
     pub fn expected_launch(&self, cell: usize, hosts: &Hosts) -> Duration {
         let (launches, cell) = (self.stored.launches[cell], &self.cells[cell]);
-        let fitting =
-            self.contenders.iter().filter(|it| capacity::fit(&it.kind, cell, hosts).is_ok());
-        let each = fitting.map(|it| pacing::expected(cell, &self.stored, launches, &it.kind));
+        let fits: Vec<_> =
+            self.contenders.iter().map(|it| capacity::fit(&it.kind, cell, hosts).ok()).collect();
+        let members = capacity::groups(&fits, self.stored.baseline, hosts).into_iter().flatten();
+        let each = members
+            .map(|it| pacing::expected(cell, &self.stored, launches, &self.contenders[it].kind));
         let reference = self
             .reference(cell)
             .map(|(it, cell)| pacing::expected(&cell, &self.stored, launches, &it.kind));
