@@ -2,8 +2,8 @@
 //! queued, so an idle connection holds none.
 //!
 //! The kernel takes buffers in turn, so with large messages a full ring would cycle through more
-//! memory than the CPU caches. Buffers are therefore held back while the ring's are well filled.
-//! Only the pages that messages reach become resident.
+//! memory than the CPU caches. Buffers are therefore held back while the ring's are well filled,
+//! and the few that then circulate are large ones.
 
 use std::io;
 use std::iter::successors;
@@ -11,12 +11,17 @@ use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 
 use io_uring::types::BufRingEntry;
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
+use crate::constants::BUFFER_BYTES;
 use crate::limits::check_address_space;
 
 /// The number by which a receive names the buffer ring.
 pub const GROUP: u16 = 0;
+/// The first so many buffers take as much as the other backends' reads. If all did, they would
+/// fill a quarter of a gigabyte.
+const LARGE_COUNT: u16 = 16;
+const SMALL_BYTES: usize = 64 * 1024;
 /// Refilling stops when the buffers in the ring last held this much in all. Small messages never
 /// reach it, and so have every buffer.
 const WORKING_SET_BYTES: usize = 2 << 20;
@@ -27,15 +32,13 @@ pub struct Buffers {
     /// The ring's entries, which must start on a page, and then the buffers.
     memory: NonNull<libc::c_void>,
     count: u16,
-    bytes_each: usize,
     tail: u16,
     in_ring: usize,
     /// What the buffers in the ring held at their last use.
     working_set: usize,
-    /// The longest receive so far, which a buffer that has never been used is expected to hold.
-    longest: Option<usize>,
-    /// Free, but not in the ring. The last is the likeliest to be in the cache.
-    spare: Vec<u16>,
+    /// Free, but not in the ring: the large, then the small. The last of each is the likeliest to be
+    /// in the cache.
+    spare: [Vec<u16>; 2],
     /// By buffer.
     uses: Vec<Use>,
 }
@@ -43,8 +46,7 @@ pub struct Buffers {
 /// A buffer's latest use.
 #[derive(Clone, Copy, Default)]
 struct Use {
-    /// Before its first use: what it is expected to hold once it is in the ring, and none till then.
-    length: Option<usize>,
+    length: usize,
     /// From its completion until it is recycled.
     taken: bool,
     /// The next in its [`Chain`].
@@ -93,67 +95,50 @@ impl Chain {
     }
 }
 
+fn capacity(id: u16) -> usize {
+    if id < LARGE_COUNT { BUFFER_BYTES } else { SMALL_BYTES }
+}
+
+/// Where a buffer starts in the mapping. With `id` at `count`, the mapping's length.
+fn offset(count: u16, id: u16) -> usize {
+    let large = usize::from(id.min(LARGE_COUNT));
+    usize::from(count) * size_of::<BufRingEntry>()
+        + large * (BUFFER_BYTES - SMALL_BYTES)
+        + usize::from(id) * (SMALL_BYTES + GAP_BYTES)
+}
+
 impl Buffers {
     /// # Safety
     /// The result must live for as long as `ring` can receive.
-    pub unsafe fn register(
-        ring: &io_uring::IoUring,
-        count: u16,
-        bytes_each: usize,
-    ) -> io::Result<Self> {
-        let buffers = Self::new(count, bytes_each)?;
+    pub unsafe fn register(ring: &io_uring::IoUring, count: u16) -> io::Result<Self> {
+        let buffers = Self::new(count)?;
         let entries = buffers.memory.as_ptr() as u64;
         // SAFETY: the entries lie in the mapping just made, which the caller keeps alive.
         unsafe { ring.submitter().register_buf_ring_with_flags(entries, count, GROUP, 0)? };
         Ok(buffers)
     }
 
-    fn new(count: u16, bytes_each: usize) -> io::Result<Self> {
-        let length = NonZeroUsize::new(Self::offset(count, bytes_each, count))
-            .ok_or(io::ErrorKind::InvalidInput)?;
+    fn new(count: u16) -> io::Result<Self> {
+        let length = NonZeroUsize::new(offset(count, count)).ok_or(io::ErrorKind::InvalidInput)?;
         check_address_space(length.get()).map_err(|error| {
             io::Error::new(error.kind(), "io_uring's buffers do not fit RLIMIT_AS (ulimit -v)")
         })?;
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // Resident at once, or a young server would pay for page faults as if they were echoes.
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_POPULATE;
         // SAFETY: a fresh private mapping overlaps nothing.
         let memory = unsafe { mmap_anonymous(None, length, access, flags)? };
-        // With huge pages, a byte in each buffer would make them all resident.
-        // SAFETY: this is the whole mapping, and the advice changes no contents.
-        _ = unsafe { madvise(memory, length.get(), MmapAdvise::MADV_NOHUGEPAGE) };
         let uses = vec![Use::default(); count.into()];
-        let spare = (0..count).rev().collect();
-        let mut buffers = Self {
-            memory,
-            count,
-            bytes_each,
-            tail: 0,
-            in_ring: 0,
-            working_set: 0,
-            longest: None,
-            spare,
-            uses,
-        };
-        // Or a young server would pay for a page fault in each buffer, as if it were an echo's.
-        for id in (0..count).filter(|_| bytes_each > 0) {
-            // SAFETY: the byte lies in the mapping, and the kernel has no buffer yet.
-            unsafe { buffers.start(id).cast_mut().write(0) };
-        }
+        let (large, small) = (0..count).rev().partition(|&id| id < LARGE_COUNT);
+        let spare = [large, small];
+        let mut buffers = Self { memory, count, tail: 0, in_ring: 0, working_set: 0, spare, uses };
         buffers.refill();
         Ok(buffers)
     }
 
-    fn offset(count: u16, bytes_each: usize, id: u16) -> usize {
-        usize::from(count) * size_of::<BufRingEntry>() + usize::from(id) * (bytes_each + GAP_BYTES)
-    }
-
     fn start(&self, id: u16) -> *const u8 {
         assert!(id < self.count);
-        self.memory.as_ptr().cast::<u8>().wrapping_add(Self::offset(
-            self.count,
-            self.bytes_each,
-            id,
-        ))
+        self.memory.as_ptr().cast::<u8>().wrapping_add(offset(self.count, id))
     }
 
     pub fn in_ring(&self) -> usize {
@@ -162,12 +147,11 @@ impl Buffers {
 
     /// Notes that a completion has handed over a buffer, with `length` bytes in it.
     pub fn take(&mut self, id: u16, length: usize) {
-        assert!(length <= self.bytes_each);
+        assert!(length <= capacity(id));
         let latest = &mut self.uses[usize::from(id)];
-        self.working_set -= latest.length.replace(length).unwrap_or(0);
+        self.working_set -= latest.length;
         self.in_ring -= 1;
-        self.longest = self.longest.max(Some(length));
-        latest.taken = true;
+        (latest.length, latest.taken) = (length, true);
     }
 
     /// What a taken buffer holds.
@@ -175,31 +159,30 @@ impl Buffers {
         let Use { length, taken, .. } = self.uses[usize::from(id)];
         assert!(taken);
         // SAFETY: it lies in the mapping, and the kernel writes only to buffers in the ring.
-        unsafe { std::slice::from_raw_parts(self.start(id), length.unwrap_or(0)) }
+        unsafe { std::slice::from_raw_parts(self.start(id), length) }
     }
 
     pub fn recycle(&mut self, id: u16) {
         let was_taken = std::mem::take(&mut self.uses[usize::from(id)].taken);
         assert!(was_taken);
-        self.spare.push(id);
+        self.spare[usize::from(id >= LARGE_COUNT)].push(id);
     }
 
     /// Gives recycled buffers back to the kernel.
     pub fn refill(&mut self) {
         let entries = self.memory.as_ptr().cast::<BufRingEntry>();
         while self.working_set < WORKING_SET_BYTES
-            && let Some(id) = self.spare.pop()
+            && let Some(id) = self.spare.iter_mut().find_map(Vec::pop)
         {
             // SAFETY: the index is masked into the ring, and the kernel does not read the entry at
             // the tail until the tail is published.
             let entry = unsafe { &mut *entries.add(usize::from(self.tail & (self.count - 1))) };
             entry.set_addr(self.start(id) as u64);
-            entry.set_len(self.bytes_each as u32);
+            entry.set_len(capacity(id) as u32);
             entry.set_bid(id);
             self.tail = self.tail.wrapping_add(1);
             self.in_ring += 1;
-            let expected = self.longest.unwrap_or(self.bytes_each);
-            self.working_set += *self.uses[usize::from(id)].length.get_or_insert(expected);
+            self.working_set += self.uses[usize::from(id)].length;
         }
         // SAFETY: this is the registered ring, and every entry before the tail is filled in.
         unsafe { BufRingEntry::publish_tail(entries, self.tail) };
@@ -209,44 +192,42 @@ impl Buffers {
 impl Drop for Buffers {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and the ring can no longer receive.
-        let _ =
-            unsafe { munmap(self.memory, Self::offset(self.count, self.bytes_each, self.count)) };
+        let _ = unsafe { munmap(self.memory, offset(self.count, self.count)) };
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::constants::BUFFER_BYTES;
 
-    /// Does as the kernel and the loop would for one batch that fills every buffer in the ring.
-    fn cycle(buffers: &mut Buffers, length: usize) {
-        let in_ring = (0..buffers.count).filter(|id| !buffers.spare.contains(id));
+    /// Does as the kernel and the loop would for one batch of messages of this length, one in each
+    /// buffer of the ring. Returns the buffers that are then in the ring.
+    fn cycle(buffers: &mut Buffers, length: usize) -> Vec<u16> {
+        let in_ring = |buffers: &Buffers| -> Vec<_> {
+            (0..buffers.count).filter(|id| !buffers.spare.concat().contains(id)).collect()
+        };
         let mut chain = Chain::default();
-        for id in in_ring.collect::<Vec<_>>() {
-            buffers.take(id, length);
+        for id in in_ring(buffers) {
+            buffers.take(id, length.min(capacity(id)));
             chain.push(buffers, id);
         }
         chain.recycle(buffers, chain.len());
         buffers.refill();
+        in_ring(buffers)
     }
 
     #[test]
-    fn large_messages_circulate_few_buffers_and_small_ones_get_them_all_back() {
-        let mut buffers = Buffers::new(64, BUFFER_BYTES).unwrap();
-        cycle(&mut buffers, 64);
+    fn large_messages_circulate_a_few_large_buffers_and_small_ones_get_them_all_back() {
+        let mut buffers = Buffers::new(64).unwrap();
         assert_eq!(buffers.in_ring(), 64);
-        cycle(&mut buffers, BUFFER_BYTES);
-        assert_eq!(buffers.in_ring(), WORKING_SET_BYTES / BUFFER_BYTES);
-        (0..16).for_each(|_| cycle(&mut buffers, 64));
-        assert_eq!(buffers.in_ring(), 64);
+        let few = cycle(&mut buffers, BUFFER_BYTES);
+        assert_eq!(few.into_iter().map(capacity).collect::<Vec<_>>(), [BUFFER_BYTES; 4]);
+        let counts: Vec<_> = (0..8).map(|_| cycle(&mut buffers, 64).len()).collect();
+        assert!(counts.is_sorted() && counts[7] == 64, "{counts:?}");
     }
 
     #[test]
-    fn large_messages_never_reach_most_buffers() {
-        let mut buffers = Buffers::new(64, BUFFER_BYTES).unwrap();
-        (0..10).for_each(|_| cycle(&mut buffers, BUFFER_BYTES));
-        let reached = buffers.uses.iter().filter(|it| it.length.is_some()).count();
-        assert_eq!(reached, WORKING_SET_BYTES / BUFFER_BYTES);
+    fn buffers_do_not_overlap() {
+        assert!((0..64).all(|id| offset(64, id) + capacity(id) <= offset(64, id + 1)));
     }
 }

@@ -55,8 +55,9 @@ impl Backend for IoUring {
         })?;
         // Some kernels make a ring and yet refuse it a buffer ring.
         // SAFETY: nothing is ever received on this ring.
-        match unsafe { buffers::Buffers::register(&queue.ring, self.buffers, 0) } {
+        match unsafe { buffers::Buffers::register(&queue.ring, self.buffers) } {
             Ok(_) => Ok(None),
+            Err(error) if error.raw_os_error().is_none() => Err(error.to_string()),
             Err(error) => Err(format!("this kernel refuses io_uring a buffer ring: {error}")),
         }
     }

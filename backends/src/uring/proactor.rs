@@ -10,7 +10,6 @@ use io_uring::cqueue;
 use super::buffers::Buffers;
 use super::output::Output;
 use super::queue::{Operation, Queue};
-use crate::constants::BUFFER_BYTES;
 use crate::counters::{Count, Tally};
 use crate::echo::Requests;
 use crate::options::RequestWork;
@@ -54,7 +53,7 @@ pub fn serve(buffers: u16, completions: u32, service: Service) -> io::Result<()>
     let queue = Queue::new(completions)?;
     let mut proactor = Proactor {
         // SAFETY: the buffers are dropped after the ring.
-        buffers: unsafe { Buffers::register(&queue.ring, buffers, BUFFER_BYTES)? },
+        buffers: unsafe { Buffers::register(&queue.ring, buffers)? },
         queue,
         connections: Vec::new(),
         starved: VecDeque::new(),
