@@ -68,13 +68,15 @@ fn resolve_part(draft: &Draft, hosts: &Hosts, common_flags: &[String]) -> Result
     keep_possible_routes(&mut cells, &draft.changes, hosts)?;
     contenders.iter().try_for_each(|contender| refuse_nonsense(contender, &cells))?;
 
-    let origin = draft.origin.iter().map(|origin| origin.0.clone());
-    let words = ["muxbench".into(), "run".into()].into_iter().chain(origin);
-    let mut changes = draft.changes.clone();
+    // No flag takes an experiment's external servers away, so such a part is spelt out in full.
+    let drops_externals = draft.changes.external.as_ref().is_some_and(Vec::is_empty);
+    let origin = draft.origin.as_ref().filter(|_| !drops_externals).map(|it| it.0.clone());
+    let mut changes = if origin.is_some() { &draft.changes } else { &settings }.clone();
     changes.axes.0.retain(|axis| cells.iter().any(|cell| cell.point.get(axis).is_some()));
-    if draft.origin.is_none() && !changes.describe_a_workload() {
+    if origin.is_none() && !changes.describe_a_workload() {
         changes.axes.0.set(Axis::Connections, "100").map_err(anyhow::Error::msg)?;
     }
+    let words = ["muxbench".into(), "run".into()].into_iter().chain(origin);
     let words = words.chain(changes.flags()).chain(common_flags.iter().cloned());
     let prose = |text: Option<&String>| text.iter().flat_map(|it| it.split_whitespace()).join(" ");
     let effort = settings.effort();

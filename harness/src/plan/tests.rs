@@ -31,3 +31,13 @@ fn a_baseline_that_is_external_brings_in_no_backend() {
     assert_eq!(labels(""), ["epoll-level", "old", "new"]);
     assert_eq!(labels("baseline = 'old'"), ["old", "new"]);
 }
+
+#[test]
+fn the_command_that_repeats_a_part_leaves_out_the_externals_that_it_dropped() {
+    let part = planned("from = 'noise'\nexternal = []", &Hosts::made_up(&[0, 1], Ok(()))).unwrap();
+    let command = part.stored.command;
+    assert!(
+        command.starts_with("muxbench run --") && command.contains("epoll-level,epoll-level"),
+        "{command}"
+    );
+}
