@@ -5,6 +5,7 @@ use rayon::prelude::*;
 
 use super::flags::Flag;
 use super::layout::Layout;
+use super::metric::Metric;
 use super::row::Row;
 use super::series::State;
 use crate::record::{Part, Record};
@@ -68,6 +69,18 @@ impl<'a> Grid<'a> {
         sweeps.iter_mut().for_each(|(_, cells)| cells.retain(|&cell| !self.cells[cell].is_empty()));
         sweeps.retain(|(_, cells)| !cells.is_empty());
         sweeps
+    }
+
+    /// The cell that says most of memory: unsharded if it can be, with the most servers weighed, and
+    /// then with the most connections, which give the finest reading.
+    pub fn weighed_cell(&self) -> Option<usize> {
+        let weighed = |cell: usize| {
+            self.cells[cell].iter().filter_map(|row| Metric::KernelMemory.of(row)).count()
+        };
+        (0..self.cells.len()).filter(|&cell| weighed(cell) > 0).max_by_key(|&cell| {
+            let is_whole = !self.cells[cell].iter().any(|row| row.has(Flag::Sharded));
+            (is_whole, weighed(cell), self.part.cells[cell].connections)
+        })
     }
 
     /// The cells worth singling out: all of a few, or else the ends of each sweep, short of

@@ -1,6 +1,6 @@
 //! Memory per idle connection, for the experiments that ask for that figure.
 
-use crate::analysis::{Flag, Grid, Metric, Row, Unit};
+use crate::analysis::{Grid, Metric, Row, Unit};
 use crate::record::Figure;
 use crate::report::conditions;
 use crate::report::prose::with_each;
@@ -13,13 +13,9 @@ fn bytes(row: &Row) -> Option<[f64; 2]> {
     Some([Metric::UserMemory.value(row)?, Metric::KernelMemory.value(row)?])
 }
 
-/// The last of the cells in which the most servers were weighed, unsharded if there is one, and
-/// words for its conditions.
+/// The rows whose memory is shown, and words for their conditions.
 fn weighed<'a>(grid: &'a Grid) -> Option<(&'a [Row<'a>], String)> {
-    let count = |&cell: &usize| grid.cells[cell].iter().filter_map(bytes).count();
-    let is_whole = |cell: usize| !grid.cells[cell].iter().any(|row| row.has(Flag::Sharded));
-    let filled = (0..grid.cells.len()).filter(|cell| count(cell) > 0);
-    let cell = filled.max_by_key(|cell| (is_whole(*cell), count(cell)))?;
+    let cell = grid.weighed_cell()?;
     let rows = &grid.cells[cell];
     let open = number_of(rows[0].cell.traffic()?.connections as f64, "connection");
     let conditions = format!("With {open} open{}", conditions::caveats(grid, &[cell]));

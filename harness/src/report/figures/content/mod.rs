@@ -58,12 +58,7 @@ pub fn charts(grid: &Grid, figure: Figure, colours: &Colours) -> Vec<Chart> {
     let as_bars = |cells: &[usize]| chart(cells, bar_plot(grid, cells, subject, colours));
     match (figure, curve_axis(grid, &curves)) {
         (Figure::Syscalls, _) => key_cells().chunks(MOST_PANELS).map(as_bars).collect(),
-        (Figure::Memory, _) => {
-            // The last of the fullest: more connections give a finer reading.
-            let is_whole = |cell: usize| !grid.cells[cell].iter().any(|it| it.has(Flag::Sharded));
-            let best = filled.iter().max_by_key(|&&cell| (is_whole(cell), count(cell)));
-            best.map(|&cell| as_bars(&[cell])).into_iter().collect()
-        }
+        (Figure::Memory, _) => grid.weighed_cell().map(|it| as_bars(&[it])).into_iter().collect(),
         (Figure::Percentiles, _) => {
             let plot = |cells| Plot::Curves(lines::percentiles(grid, cells, subject, colours));
             key_cells().chunks(MOST_PANELS).map(|cells| chart(cells, plot(cells))).collect()
