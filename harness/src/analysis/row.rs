@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::latency::Latency;
 use super::series::{Series, State};
+use super::verdict::Aspect;
 use crate::record::{Contender, HandOff, Kind, Launch, Part, Shape, Slice, Totals};
 use crate::workload::Cell;
 
@@ -23,6 +24,8 @@ pub struct Row<'a> {
     pub sum: Slice,
     pub totals: Totals,
     pub latency: Latency,
+    /// If a second run has been asked: the aspects in which it gave the same verdict.
+    pub confirmed: Option<Vec<Aspect>>,
 }
 
 impl<'a> Row<'a> {
@@ -53,6 +56,7 @@ impl<'a> Row<'a> {
                 sum,
                 totals,
                 latency,
+                confirmed: None,
             })
         };
         part.contenders.iter().enumerate().map(row).collect()

@@ -72,10 +72,11 @@ impl Row<'_> {
         let asks_capacity =
             aspect == Aspect::Throughput && matches!(self.cell.workload, Workload::Closed(_));
         let is_known = |row: &Row| row.is_at_capacity() || row.has(Flag::CpuUnknown);
-        match asks_capacity && !is_known(self) && !is_known(&rows[self.part.baseline]) {
-            true => Err(NoVerdict::Unsaturated),
-            false => Ok(verdict),
+        if asks_capacity && !is_known(self) && !is_known(&rows[self.part.baseline]) {
+            return Err(NoVerdict::Unsaturated);
         }
+        let stands = self.confirmed.as_ref().is_none_or(|aspects| aspects.contains(&aspect));
+        Ok(if stands { verdict } else { Verdict::Unresolved })
     }
 
     /// As [`verdict`](Self::verdict), with any margin, and whether or not the load was the most

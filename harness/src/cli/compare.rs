@@ -9,7 +9,7 @@ use serde_json::json;
 use super::gate::Gate;
 use super::terminal::{fresh_folder, print};
 use crate::analysis::Grid;
-use crate::analysis::comparison::{Match, align_baselines};
+use crate::analysis::comparison::{Agreement, Match, align_baselines};
 use crate::record::Record;
 use crate::report::compare::Comparison;
 use crate::values::Percent;
@@ -31,7 +31,7 @@ pub struct Compare {
     /// 5%, beyond the drift between runs; and with 3 if the runs cannot tell
     #[arg(long, value_name = "PERCENT")]
     fail_above: Option<Percent>,
-    /// Print one JSON object: what differs, each row's changes, and the gate's decision
+    /// Print one JSON object: what differs, each row's changes, their agreement, and the gate's decision
     #[arg(long)]
     json: bool,
     /// Where the table and figures go [default: a new folder under results/]
@@ -58,9 +58,13 @@ impl Compare {
         let text = comparison.write(&folder)?;
         if self.json {
             let (differences, rows) = (comparison.differences(), comparison.json_rows());
-            print(
-                json!({ "folder": folder, "differences": differences, "rows": rows, "gate": gate }),
-            )?;
+            print(json!({
+                "folder": folder,
+                "differences": differences,
+                "rows": rows,
+                "agreement": Agreement::of(&matches),
+                "gate": gate,
+            }))?;
         } else {
             print(format_args!("{text}\n\nComparison: {}", folder.join("compare.md").display()))?;
             gate.iter().try_for_each(|it| print(format_args!("\n{}", it.text(PASSED, REMEDY))))?;

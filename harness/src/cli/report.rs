@@ -7,6 +7,7 @@ use clap::Args;
 
 use super::terminal::{fresh_folder, print, usage};
 use crate::analysis::Grid;
+use crate::analysis::comparison::{align_baselines, confirm};
 use crate::record::Record;
 use crate::report::{self, Selection};
 
@@ -20,7 +21,10 @@ pub struct Report {
     /// Show only these contenders, and --baseline
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     only: Vec<String>,
-    /// Where the report goes [default: the run folder; with --baseline or --only, a new one under
+    /// Keep only the verdicts that this other run gives too
+    #[arg(long, value_name = "DIR")]
+    confirm: Option<PathBuf>,
+    /// Where the report goes [default: the run folder; with any of the flags above, a new one under
     /// results/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -33,13 +37,34 @@ impl Report {
         let selection = Selection { baseline: self.baseline, only };
         let out = match self.out {
             Some(out) => usage(no_other_run(&out, &self.folder).map(|()| out))?,
-            None if selection.is_everything() => self.folder,
+            None if selection.is_everything() && self.confirm.is_none() => self.folder,
             None => fresh_folder("report-"),
         };
         let record = if selection.is_everything() { record } else { usage(selection.of(&record))? };
         crate::process::start_thread_pool();
-        print(written(&record, &Grid::all(&record)?, &out)?)
+        let mut grids = Grid::all(&record)?;
+        let preface = self.confirm.map(|second| confirmed(&record, &mut grids, &second));
+        print(written(&record, &grids, preface.transpose()?, &out)?)
     }
+}
+
+/// Takes from `grids` the verdicts that the run in `folder` does not give, and says so.
+fn confirmed(first: &Record, grids: &mut [Grid], folder: &Path) -> Result<String> {
+    let mut second = Record::open(folder)?;
+    let shown = folder.display();
+    let [a, b] = [&first.manifest, &second.manifest].map(|it| (&it.started, it.seed));
+    ensure!(a != b, "{shown} holds the same run; --confirm needs another");
+    align_baselines(&first.manifest, &mut second.manifest);
+    let agreement = confirm([&first.manifest, &second.manifest], grids, &Grid::all(&second)?);
+    ensure!(
+        agreement.intervals > 0,
+        "{shown} has no ratio with an interval in common with this run"
+    );
+    Ok(format!(
+        "A verdict stands here only if a second run, begun at {}, gave it too. {}",
+        second.manifest.started,
+        report::compare::agreement(&agreement)
+    ))
 }
 
 /// A run folder's report must be of its own record.
@@ -50,7 +75,12 @@ fn no_other_run(out: &Path, own: &Path) -> Result<()> {
 }
 
 /// Writes the report, and returns what a terminal shows of it.
-pub fn written(record: &Record, grids: &[Grid], folder: &Path) -> Result<String> {
-    let summary = report::write(record, grids, folder)?;
+pub fn written(
+    record: &Record,
+    grids: &[Grid],
+    preface: Option<String>,
+    folder: &Path,
+) -> Result<String> {
+    let summary = report::write(record, grids, preface, folder)?;
     Ok(format!("{summary}\n\nReport: {}", folder.join("report.html").display()))
 }

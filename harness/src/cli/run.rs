@@ -101,7 +101,7 @@ impl Run {
     fn report(&self, record: &Record, folder: &Path) -> Result<u8> {
         process::start_thread_pool();
         let grids = Grid::all(record)?;
-        let (text, gate) = (written(record, &grids, folder)?, Gate::of(&grids));
+        let (text, gate) = (written(record, &grids, None, folder)?, Gate::of(&grids));
         match (self.json, &gate) {
             (true, _) => {
                 print(json!({ "folder": folder, "rows": summary::json(&grids), "gate": gate }))

@@ -12,7 +12,7 @@ use super::figures::{self, Caption, Colours, MOST_PANELS, Panel, Picture};
 use super::host::{facts, host_role};
 use super::render::plain;
 use super::table::{Table, wrapped};
-use crate::analysis::comparison::{Match, change};
+use crate::analysis::comparison::{Agreement, Match, change};
 use crate::analysis::{Aspect, Grid, Metric, Row, Unit, gate};
 use crate::output::{self, Derived};
 use crate::record::{Manifest, Part};
@@ -33,6 +33,20 @@ pub struct Difference {
     what: String,
     a: String,
     b: String,
+}
+
+/// Says how far the second run bore out the first.
+pub fn agreement(agreement: &Agreement) -> String {
+    let Agreement { intervals, disjoint, verdicts, repeated, reversed } = agreement;
+    let overlapping = intervals - disjoint.len();
+    let reversals = match reversed.len() {
+        0 => "none".into(),
+        count => format!("{count} ({})", reversed.join("; ")),
+    };
+    format!(
+        "Of the {intervals} ratios that have an interval in both runs, {overlapping} overlap. Of the \
+         first run's {verdicts} verdicts, the second repeats {repeated} and reverses {reversals}."
+    )
 }
 
 impl Comparison<'_> {
@@ -61,6 +75,9 @@ impl Comparison<'_> {
             terminal.push(format!("{}\n{}", wrapped(&heading, ""), table.for_terminal()));
             markdown.extend([format!("## {}", plain(&heading)), table.to_markdown()]);
         }
+        let agreement = agreement(&Agreement::of(self.matches));
+        terminal.push(wrapped(&agreement, ""));
+        markdown.insert(1, plain(&agreement));
         files.push(Derived::new("compare.md", markdown.join("\n\n") + "\n"));
         output::write(folder, &files)?;
         Ok(terminal.join("\n\n"))

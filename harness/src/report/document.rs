@@ -48,6 +48,7 @@ pub struct Section {
 
 pub struct Document {
     pub byline: String,
+    pub preface: Option<String>,
     pub warnings: Vec<String>,
     pub sections: Vec<Section>,
     pub flags: Table,
@@ -100,6 +101,7 @@ impl Document {
                 units::counted(server.cores.len() as f64, "core"),
                 server.kernel
             ),
+            preface: None,
             warnings: warnings(record, grids),
             sections: sections.collect(),
             flags: Table::of_text(

@@ -36,9 +36,16 @@ use crate::output::{self, Derived};
 use crate::record::Record;
 use document::Document;
 
-/// Writes the derived files into `folder`, and returns the summary for a terminal.
-pub fn write(record: &Record, grids: &[Grid], folder: &Path) -> Result<String> {
+/// Writes the derived files into `folder`, and returns the summary for a terminal. `preface`
+/// goes before the findings.
+pub fn write(
+    record: &Record,
+    grids: &[Grid],
+    preface: Option<String>,
+    folder: &Path,
+) -> Result<String> {
     let mut document = Document::new(record, grids, figures::draw(record, grids));
+    document.preface = preface;
     let (profiles, mut files) = profile::sections(record, grids)?;
     document.sections.extend(prices::section(grids, record.manifest.hosts.len() > 1));
     document.sections.extend(profiles);

@@ -21,7 +21,7 @@ pub fn text(document: &Document) -> String {
     for (heading, lines) in [("Flags", flags.collect_vec()), ("Findings", answers.collect())] {
         blocks.extend((!lines.is_empty()).then(|| format!("{heading}\n{}", lines.join("\n"))));
     }
-    blocks.extend(document.warnings.iter().map(|warning| wrapped(warning, "")));
+    blocks.extend(document.preface.iter().chain(&document.warnings).map(|text| wrapped(text, "")));
     blocks.join("\n\n")
 }
 

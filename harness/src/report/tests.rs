@@ -23,7 +23,7 @@ fn names_stay_text_in_every_file() {
     record.of_cell_mut(0, 1)[0].entries[1].outcome = Outcome::Failed(hostile.into());
     let folder = tempfile::tempdir().unwrap();
     assert!(
-        !super::write(&record, &Grid::all(&record).unwrap(), folder.path())
+        !super::write(&record, &Grid::all(&record).unwrap(), None, folder.path())
             .unwrap()
             .contains('\u{1b}')
     );

@@ -1,4 +1,4 @@
-//! `--fail-above`, in `run` and in `compare`.
+//! `--fail-above`, in `run` and in `compare`; and `report --confirm`.
 
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ pub fn all() -> Vec<libtest_mimic::Trial> {
         a_run_passes_fails_or_stays_undecided,
         a_comparison_fails_an_unfinished_run_and_refuses_another_route,
         format_1_compares_with_today_across_routes,
+        a_second_run_confirms_a_verdict_or_takes_it_away,
     ]
 }
 
@@ -93,4 +94,24 @@ fn format_1_compares_with_today_across_routes() {
     let rows = printed["rows"].as_array().unwrap();
     assert!(rows.iter().any(|row| row["cpu_change_high"].is_number()), "{printed}");
     assert!(printed["differences"].as_array().unwrap().iter().any(|it| it["what"] == "Routes"));
+}
+
+fn a_second_run_confirms_a_verdict_or_takes_it_away() {
+    let (first, second) = (Sandbox::new(), Sandbox::new());
+    first.run(&format!("{TWINS} {BRIEFLY} --seed 1")).with(0);
+    second.run(&format!("{TWINS} {BRIEFLY} --seed 2")).with(0);
+    set_costs(&first, [1.2, 1.201]);
+    let confirm = format!("report run --confirm {} --out both", second.path("run").display());
+    for (multiples, words, is_kept) in
+        [([1.3, 1.301], "repeats 2 and reverses none", true), ([0.8, 0.801], "reverses 2", false)]
+    {
+        set_costs(&second, multiples);
+        first.run(&confirm).with(0);
+        assert!(
+            first.read("both/report.md").contains(words)
+                && first.read("both/report.html").contains(words)
+        );
+        assert_eq!(first.read("both/summary.csv").contains("worse"), is_kept);
+    }
+    first.run("report run --confirm run").with(1).saying("the same run");
 }

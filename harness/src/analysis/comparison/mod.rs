@@ -1,7 +1,11 @@
 //! Two runs side by side, A and B. Absolute figures drift between runs, so what is compared is each
 //! contender's ratio to the baseline of its own run.
 
+mod agreement;
+
 use itertools::Itertools;
+
+pub use agreement::{Agreement, confirm};
 
 use super::flags::Flag;
 use super::gate::{self, Decision};
@@ -147,10 +151,13 @@ impl<'a> Match<'a> {
 }
 
 /// B's ratio to its baseline over A's. Nothing for the baseline, or if the two runs' differ.
-pub fn change([first, second]: [&Row; 2], aspect: Aspect) -> Option<Estimate> {
-    let baseline = |row: &Row| row.part.contenders[row.part.baseline].label.clone();
-    let is_comparable = !first.is_baseline && baseline(first) == baseline(second);
-    moved([first, second], aspect.metric(&first.cell.workload)).filter(|_| is_comparable)
+pub fn change(rows: [&Row; 2], aspect: Aspect) -> Option<Estimate> {
+    moved(rows, aspect.metric(&rows[0].cell.workload)).filter(|_| is_comparable(rows))
+}
+
+fn is_comparable(rows: [&Row; 2]) -> bool {
+    let [a, b] = rows.map(|row| &row.part.contenders[row.part.baseline].label);
+    !rows[0].is_baseline && a == b
 }
 
 fn moved([first, second]: [&Row; 2], metric: Metric) -> Option<Estimate> {
