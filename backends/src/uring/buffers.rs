@@ -18,13 +18,13 @@ use crate::limits::check_address_space;
 
 /// The number by which a receive names the buffer ring.
 pub const GROUP: u16 = 0;
-/// The first so many buffers take as much as the other backends' reads. If all did, they would
-/// fill a quarter of a gigabyte.
-const LARGE_COUNT: u16 = 16;
+/// The first so many buffers take as much as the other backends' reads: enough for the working set
+/// and the batch that is being sent. If all did, they would fill a quarter of a gigabyte.
+const LARGE_COUNT: u16 = 32;
 const SMALL_BYTES: usize = 64 * 1024;
 /// Refilling stops when the buffers in the ring last held this much in all. Small messages never
 /// reach it, and so have every buffer.
-const WORKING_SET_BYTES: usize = 2 << 20;
+const WORKING_SET_BYTES: usize = 1 << 20;
 /// Between buffers: a power of two apart, they would all start in the same cache set.
 const GAP_BYTES: usize = 128;
 
@@ -221,9 +221,9 @@ mod tests {
         let mut buffers = Buffers::new(64).unwrap();
         assert_eq!(buffers.in_ring(), 64);
         let few = cycle(&mut buffers, BUFFER_BYTES);
-        assert_eq!(few.into_iter().map(capacity).collect::<Vec<_>>(), [BUFFER_BYTES; 4]);
-        let counts: Vec<_> = (0..8).map(|_| cycle(&mut buffers, 64).len()).collect();
-        assert!(counts.is_sorted() && counts[7] == 64, "{counts:?}");
+        assert_eq!(few.into_iter().map(capacity).collect::<Vec<_>>(), [BUFFER_BYTES; 2]);
+        let counts: Vec<_> = (0..20).map(|_| cycle(&mut buffers, 64).len()).collect();
+        assert!(counts.is_sorted() && counts[19] == 64, "{counts:?}");
     }
 
     #[test]
