@@ -86,7 +86,11 @@ impl LiveContender<'_> {
                 }
                 Some(Flaw::Throttled) => interrupt::sleep(quota_period(stage))?,
                 Some(_) if !is_last => {}
-                None if account.is_disturbed && may_retake && !is_last => self.retakes_left -= 1,
+                None if account.is_disturbed && may_retake && !is_last => {
+                    // A long slice meets the same disturbances each time, and costs more to repeat.
+                    let seconds = (account.totals.elapsed_ns / 1_000_000_000) as u32;
+                    self.retakes_left = self.retakes_left.saturating_sub(seconds.max(1));
+                }
                 _ => {
                     account.totals.retaken_ns = retaken_ns;
                     return Ok(account);
