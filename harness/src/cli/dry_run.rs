@@ -10,7 +10,7 @@ use crate::analysis::Layout;
 use crate::measure::{self, Agents};
 use crate::plan::Part;
 use crate::record::{Outcome, Record};
-use crate::report::wrapped;
+use crate::report::{route_notes, wrapped};
 use crate::units::{counted, rough};
 
 /// The planned launches that a cell still lacks.
@@ -48,12 +48,8 @@ pub fn show(agents: &mut Agents, parts: &[Part], earlier: Option<&Record>) -> Re
             }
         }
     }
-    for note in
-        parts.iter().map(|part| &part.stored.route_note).filter(|it| !it.is_empty()).unique()
-    {
-        let titles =
-            parts.iter().filter(|it| it.stored.route_note == *note).map(|it| it.stored.title());
-        print(format_args!("\n{}", wrapped(&format!("{}: {note}", { titles }.join(", ")), "")))?;
+    for note in route_notes(parts.iter().map(|part| &part.stored)) {
+        print(format_args!("\n{}", wrapped(&note, "")))?;
     }
     let chases = parts.iter().any(|it| it.stored.effort.is_open_ended());
     let more = if chases { ", and up to --max-time for each" } else { "" };

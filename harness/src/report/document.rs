@@ -8,7 +8,7 @@ use super::standing::is_copy;
 use super::table::{Captioned, Table};
 use super::{host, tables, views};
 use crate::analysis::{Grid, Row, State};
-use crate::record::Record;
+use crate::record::{Part, Record};
 use crate::units;
 
 /// With more sections than this, the opening gives only each answer's first sentence.
@@ -109,7 +109,7 @@ impl Document {
                 flags.map(|it| vec![it.to_string(), it.advice().into()]).collect(),
             ),
             hosts: host::table(record, grids),
-            routes: routes(grids),
+            routes: route_notes(grids.iter().map(|grid| grid.part)),
             quota: host::quota(record),
             method: host::method(record, grids),
         }
@@ -133,8 +133,8 @@ impl Document {
 }
 
 /// Each distinct note once; with the experiments that it is about, unless there is no other.
-fn routes(grids: &[Grid]) -> Vec<String> {
-    let parts = || grids.iter().map(|grid| grid.part).filter(|part| !part.route_note.is_empty());
+pub fn route_notes<'a>(parts: impl Iterator<Item = &'a Part> + Clone) -> Vec<String> {
+    let parts = || parts.clone().filter(|part| !part.route_note.is_empty());
     let notes = parts().map(|part| &part.route_note).unique().collect_vec();
     let attributed = |&note: &&String| {
         let mut titles = parts().filter(|part| part.route_note == *note).map(|part| part.title());

@@ -27,6 +27,7 @@ use std::path::Path;
 use anyhow::Result;
 use rayon::prelude::*;
 
+pub use document::route_notes;
 pub use host::facts;
 pub use selection::Selection;
 pub use table::{Table, wrapped};

@@ -23,8 +23,11 @@ pub fn view(grid: &Grid, sweeps: &[Vec<usize>]) -> View {
         sweeps.iter().flat_map(|cells| [cells[0], self::lead(grid, cells), cells[cells.len() - 1]]);
     let others = ends.unique().filter(|&cell| cell != lead).collect_vec();
     let mut answer = answer(grid, sweeps, lead);
-    let alone = |&cell: &usize| paragraph(grid, cell, about(grid, cell)).into_iter().next();
-    let mut more = others.iter().filter_map(alone).filter(|it| !answer.contains(it)).collect_vec();
+    let mut more = others
+        .iter()
+        .filter_map(|&cell| first_sentence(grid, cell))
+        .filter(|it| !answer.contains(it))
+        .collect_vec();
     // Where no axis orders the cells, the others are as much the answer as the first.
     if grid.layout.across.is_none() && !more.is_empty() {
         answer.truncate(MOST_SENTENCES - 1);
@@ -58,7 +61,6 @@ fn lead(grid: &Grid, cells: &[usize]) -> usize {
 
 fn answer(grid: &Grid, sweeps: &[Vec<usize>], lead: usize) -> Vec<String> {
     let cells = sweeps[0].iter().copied().take_while_inclusive(|&cell| cell != lead).collect_vec();
-    let first_of = |cell| paragraph(grid, cell, about(grid, cell)).into_iter().next();
     let (opening, closing) = match grid.layout.across {
         _ if cells.len() < 2 => (Vec::new(), None),
         Some(Axis::Work | Axis::Size) => (sweep::convergence(grid, &cells), None),
@@ -70,12 +72,16 @@ fn answer(grid: &Grid, sweeps: &[Vec<usize>], lead: usize) -> Vec<String> {
         _ => (Vec::new(), None),
     };
     if !opening.is_empty() {
-        let ends = [cells[0], lead].into_iter().filter_map(first_of);
+        let ends = [cells[0], lead].into_iter().filter_map(|cell| first_sentence(grid, cell));
         return opening.into_iter().chain(ends).take(MOST_SENTENCES).collect();
     }
     let closing = closing.into_iter().chain(memory::sentence(grid)).collect_vec();
     let about = paragraph(grid, lead, about(grid, lead));
     about.into_iter().take(MOST_SENTENCES - closing.len()).chain(closing).collect()
+}
+
+fn first_sentence(grid: &Grid, cell: usize) -> Option<String> {
+    paragraph(grid, cell, about(grid, cell)).into_iter().next()
 }
 
 /// All that can be said of a cell, the most telling first.
