@@ -13,6 +13,9 @@ judge() {
   printf 'median half-width %.2f%%\n' "$(awk '{ print 50 * ($3 - $2) / $1 }' "$scratch/judged" | median)"
 }
 
+# Those of the last run.
+backends() { tail -n +2 "$scratch/run/summary.csv" | cut -d , -f 3 | sort -u; }
+
 # served NAME BACKEND: the value of --external that runs a backend of the floor example.
 served() { echo "$1='$release/examples/floor' serve $2 --listen {host}:{port}"; }
 
@@ -81,7 +84,7 @@ routes() {
   echo "backend, churn, network, throughput over epoll-level's"
   ratios() {
     measure muxbench "$@" --connections 100 --network wire,loopback --time 600ms
-    tail -n +2 "$scratch/run/summary.csv" | cut -d , -f 3 | sort -u | while read -r backend; do
+    backends | while read -r backend; do
       column "$backend" backend churn network throughput_ratio | paste -s
     done
   }
@@ -91,7 +94,7 @@ routes() {
 
 work() {
   measure muxbench --work 0,20us --depth 1,16 --time 200ms --launches 4
-  tail -n +2 "$scratch/run/summary.csv" | cut -d , -f 3 | sort -u | while read -r backend; do
+  backends | while read -r backend; do
     column "$backend" server_cpu_us_per_echo | paste -s |
       awk -v backend="$backend" '{ printf "%s: %.1f µs more at depth 1, %.1f at 16\n", backend, $2 - $1, $4 - $3 }'
   done
@@ -154,12 +157,13 @@ switch() {
     END { printf "pinned pipe round trip %.2f µs, and %.2f µs by perf\n", own / NR, perf / NR }'
 }
 
+# The generator is the run's largest process.
 scale() {
-  ulimit -Sn 1024
-  for _ in 1 2; do
-    measure muxbench --backends epoll-level --connections 100k --active 10 --launches 1
-    printf '100,000 connections verified in %.2f s\n' "$(column epoll-level connect_s)"
-  done
+  need /usr/bin/time
+  weighed() { /usr/bin/time -f %M -o "$scratch/peak" "$release/muxbench" "$@"; }
+  measure weighed million --backends epoll-level --time 300ms
+  printf 'a million connections verified in %.1f s, with at most %d bytes of generator memory each\n' \
+    "$(column epoll-level connect_s)" $(($(<"$scratch/peak") * 1024 / 1000000))
 }
 
 lag() {
