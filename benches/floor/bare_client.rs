@@ -64,10 +64,10 @@ fn launch(connections: u64) -> Result<f64> {
     let mut started = solo.start()?;
     let address = started.address().context("a server has an address")?.to_string();
     let mut bare = BareClient::connect(&address, connections)?;
-    let (this, mut last_core) = (Pid::from_raw(0), CpuSet::new());
+    let (this, mut core) = (Pid::from_raw(0), CpuSet::new());
     let allowed = sched_getaffinity(this)?;
-    last_core.set((0..CpuSet::count()).rfind(|&it| allowed.is_set(it) == Ok(true)).unwrap_or(0))?;
-    sched_setaffinity(this, &last_core)?;
+    core.set(started.generator_core().context("a server has a generator")?)?;
+    sched_setaffinity(this, &core)?;
 
     // The generator adds a sweep of ramp and one of drain to what it is asked for.
     let echoes = (connections * 4).max(if connections > 1 { 2000 } else { 400 });

@@ -91,6 +91,11 @@ impl Started<'_> {
         Ok(Duration::from_nanos((totals.client_cpu_ns / slice.all_echoes) as u64))
     }
 
+    /// The core on which the generator runs. A ring has none.
+    pub fn generator_core(&self) -> Option<usize> {
+        self.contender.as_ref()?.cores.generators[0].first().copied()
+    }
+
     /// Where the server listens. A ring has none.
     pub fn address(&self) -> Option<&Address> {
         self.contender.as_ref()?.address()
