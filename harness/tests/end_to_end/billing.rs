@@ -29,7 +29,11 @@ fn a_whole_process_tree_is_counted_and_ended() {
     sandbox.await_no_process();
 }
 
+/// One test's short-lived children would be unseen neighbours of the other's timers.
+static SERVER_CORE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 fn work_from_a_timer_is_billed_to_its_server_alone() {
+    let _turn = SERVER_CORE.lock();
     let (sandbox, server) = (Sandbox::new(), mocks::external(Mock::Defers));
     let externals = [100, 1000].map(|ms| format!("--external 'timer{ms}=TIMER_MS={ms} {server}'"));
     let flags = "--connections 1 --time 400ms --launches 2 --figures cpu --out run";
@@ -41,6 +45,7 @@ fn work_from_a_timer_is_billed_to_its_server_alone() {
 }
 
 fn children_that_nobody_waits_for_are_counted() {
+    let _turn = SERVER_CORE.lock();
     let (sandbox, server) = (Sandbox::new(), mocks::external(Mock::Forks));
     sandbox
         .run(&format!("run --external 'own={server}' --connections 2 --churn --slice 200ms {ONCE}"))
