@@ -23,6 +23,8 @@ pub struct Info {
     pub summary: &'static str,
     /// Whether it counts every syscall it makes. A library may make calls that cannot be seen.
     pub counts_syscalls: bool,
+    /// The memory that each of its loops takes from the start, whatever the load.
+    pub resident_buffer_bytes: u64,
     /// The syscalls that it counts for one small echo on a single connection.
     pub calls_per_echo: Option<u8>,
     /// Whether each connection takes a thread.
@@ -52,6 +54,7 @@ impl Info {
             name,
             summary,
             counts_syscalls: false,
+            resident_buffer_bytes: 0,
             calls_per_echo: None,
             thread_per_connection: false,
             exclusive_listener: false,

@@ -99,12 +99,16 @@ fn capacity(id: u16) -> usize {
     if id < LARGE_COUNT { BUFFER_BYTES } else { SMALL_BYTES }
 }
 
-/// Where a buffer starts in the mapping. With `id` at `count`, the mapping's length.
+/// Where a buffer starts in the mapping.
 fn offset(count: u16, id: u16) -> usize {
     let large = usize::from(id.min(LARGE_COUNT));
     usize::from(count) * size_of::<BufRingEntry>()
         + large * (BUFFER_BYTES - SMALL_BYTES)
         + usize::from(id) * (SMALL_BYTES + GAP_BYTES)
+}
+
+pub fn mapping_bytes(count: u16) -> usize {
+    offset(count, count)
 }
 
 impl Buffers {
@@ -119,7 +123,7 @@ impl Buffers {
     }
 
     fn new(count: u16) -> io::Result<Self> {
-        let length = NonZeroUsize::new(offset(count, count)).ok_or(io::ErrorKind::InvalidInput)?;
+        let length = NonZeroUsize::new(mapping_bytes(count)).ok_or(io::ErrorKind::InvalidInput)?;
         check_address_space(length.get()).map_err(|error| {
             io::Error::new(error.kind(), "io_uring's buffers do not fit RLIMIT_AS (ulimit -v)")
         })?;
@@ -192,7 +196,7 @@ impl Buffers {
 impl Drop for Buffers {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and the ring can no longer receive.
-        let _ = unsafe { munmap(self.memory, offset(self.count, self.count)) };
+        let _ = unsafe { munmap(self.memory, mapping_bytes(self.count)) };
     }
 }
 

@@ -36,6 +36,7 @@ impl Backend for IoUring {
         let summary = "io_uring: multishot, a buffer ring, deferred task work";
         Info {
             counts_syscalls: true,
+            resident_buffer_bytes: buffers::mapping_bytes(self.buffers) as u64,
             calls_per_echo: Some(2),
             request_work: true,
             slow_requests: true,

@@ -153,10 +153,16 @@ fn fit_server(kind: &Kind, cell: &Cell, traffic: &Traffic, hosts: &Hosts) -> Res
         )?;
     }
     let threads = if kind.is_threaded() { traffic.connections } else { traffic.workers };
+    let buffer_bytes = match kind {
+        Kind::Backend(it) => {
+            catalogue::find(&it.name).map_or(0, |it| it.info().resident_buffer_bytes)
+        }
+        _ => 0,
+    };
     let mut needs = vec![Need::default(); hosts.all.len()];
     needs[0] = Need {
         tasks: servers + threads,
-        memory_bytes: servers * PROCESS_BYTES
+        memory_bytes: servers * (PROCESS_BYTES + traffic.workers * buffer_bytes)
             + threads * THREAD_BYTES
             + traffic.connections * SOCKET_BYTES
             + buffered,

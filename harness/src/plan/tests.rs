@@ -41,3 +41,14 @@ fn the_command_that_repeats_a_part_leaves_out_the_externals_that_it_dropped() {
         "{command}"
     );
 }
+
+#[test]
+fn a_million_is_skipped_where_memory_lacks_and_each_shards_buffers_count() {
+    let mut hosts = Hosts::made_up(&[0, 1], Ok(()));
+    let limits = &mut hosts.all[0].limits;
+    (limits.descriptors, limits.files.free, limits.memory_bytes.free) = (20_000, 1 << 30, 9 << 30);
+    let part = planned("from = 'million'\nbackends = 'epoll-level,io-uring'", &hosts).unwrap();
+    let fit = |index: usize| capacity::fit(&part.contenders[index].kind, &part.cells[0], &hosts);
+    assert!(fit(0).is_ok_and(|it| it.servers == 51 && it.generators.len() == 1));
+    assert!(fit(1).is_err_and(|reason| reason.contains("of memory")));
+}
