@@ -31,6 +31,8 @@ words! {
         ClientBound,
         /// Neither server was kept busy, so throughput shows the round trip and not capacity.
         Unsaturated,
+        /// A second run was asked, and did not give the same verdict.
+        NotRepeated,
     }
 }
 
@@ -76,7 +78,11 @@ impl Row<'_> {
             return Err(NoVerdict::Unsaturated);
         }
         let stands = self.confirmed.as_ref().is_none_or(|aspects| aspects.contains(&aspect));
-        Ok(if stands { verdict } else { Verdict::Unresolved })
+        if stands || verdict == Verdict::Unresolved {
+            Ok(verdict)
+        } else {
+            Err(NoVerdict::NotRepeated)
+        }
     }
 
     /// As [`verdict`](Self::verdict), with any margin, and whether or not the load was the most

@@ -7,8 +7,9 @@ use clap::Args;
 
 use super::terminal::{fresh_folder, print, usage};
 use crate::analysis::Grid;
-use crate::analysis::comparison::{align_baselines, confirm};
+use crate::analysis::comparison::{Match, align_baselines, confirm};
 use crate::record::Record;
+use crate::report::compare::Comparison;
 use crate::report::{self, Selection};
 
 #[derive(Args)]
@@ -55,16 +56,15 @@ fn confirmed(first: &Record, grids: &mut [Grid], folder: &Path) -> Result<String
     let [a, b] = [&first.manifest, &second.manifest].map(|it| (&it.started, it.seed));
     ensure!(a != b, "{shown} holds the same run; --confirm needs another");
     align_baselines(&first.manifest, &mut second.manifest);
-    let agreement = confirm([&first.manifest, &second.manifest], grids, &Grid::all(&second)?);
+    let (manifests, others) = ([&first.manifest, &second.manifest], Grid::all(&second)?);
+    let agreement = confirm(manifests, grids, &others);
     ensure!(
         agreement.intervals > 0,
         "{shown} has no ratio with an interval in common with this run"
     );
-    Ok(format!(
-        "A verdict stands here only if a second run, begun at {}, gave it too. {}",
-        second.manifest.started,
-        report::compare::agreement(&agreement)
-    ))
+    let grids = [&*grids, &others];
+    let comparison = Comparison { manifests, grids, matches: &Match::all(manifests, grids) };
+    Ok(comparison.preface(&agreement, &second))
 }
 
 /// A run folder's report must be of its own record.

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use strum::VariantArray;
 
+use super::document::warnings;
 use super::figures::{self, Caption, Colours, MOST_PANELS, Panel, Picture};
 use super::host::{facts, host_role};
 use super::render::plain;
@@ -15,7 +16,7 @@ use super::table::{Table, wrapped};
 use crate::analysis::comparison::{Agreement, Match, change};
 use crate::analysis::{Aspect, Grid, Metric, Row, Unit, gate};
 use crate::output::{self, Derived};
-use crate::record::{Manifest, Part};
+use crate::record::{Manifest, Part, Record};
 use crate::units;
 use crate::workload::Route;
 
@@ -36,7 +37,7 @@ pub struct Difference {
 }
 
 /// Says how far the second run bore out the first.
-pub fn agreement(agreement: &Agreement) -> String {
+fn agreement(agreement: &Agreement) -> String {
     let Agreement { intervals, disjoint, verdicts, repeated, reversed } = agreement;
     let overlapping = intervals - disjoint.len();
     let reversals = match reversed.len() {
@@ -81,6 +82,19 @@ impl Comparison<'_> {
         files.push(Derived::new("compare.md", markdown.join("\n\n") + "\n"));
         output::write(folder, &files)?;
         Ok(terminal.join("\n\n"))
+    }
+
+    /// For a report of the first run that keeps only the verdicts which `second` gave too.
+    pub fn preface(&self, found: &Agreement, second: &Record) -> String {
+        let started = &second.manifest.started;
+        let rule =
+            format!("A verdict stands here only if a second run, begun at {started}, gave it too.");
+        let unlike = self.differences().iter().map(|it| &it.what).join("; ");
+        let unlike =
+            (!unlike.is_empty()).then(|| format!("What differs between the runs: {unlike}."));
+        let warnings =
+            warnings(second, self.grids[1]).into_iter().map(|it| format!("Of the second: {it}"));
+        [rule, agreement(found)].into_iter().chain(unlike).chain(warnings).join(" ")
     }
 
     pub fn differences(&self) -> Vec<Difference> {

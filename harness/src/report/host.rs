@@ -129,7 +129,7 @@ pub fn method(record: &Record, grids: &[Grid]) -> Vec<String> {
             "Each workload was finished before the next began, so the machine's drift can bend a curve."
         }
         _ => {
-            "The run makes several passes over the workloads, in random order, and a pass gives each at most one launch."
+            "The run makes several passes. Each gives a workload at most one launch, in random order within its experiment."
         }
     };
     let levelling = match record.all().any(|launch| launch.reference.is_some()) {

@@ -36,6 +36,7 @@ fn entry(metric: Metric, row: &Row, rows: &[Row]) -> String {
         _ if !applies(metric, row) => return String::new(),
         Some(Ok(Verdict::Unresolved)) => "unclear".into(),
         Some(Ok(verdict)) => verdict.to_string(),
+        Some(Err(NoVerdict::NotRepeated)) => "not repeated".into(),
         Some(Err(NoVerdict::OtherProtocol)) => return "other protocol".into(),
         Some(Err(NoVerdict::ClientBound | NoVerdict::Unsaturated | NoVerdict::Disturbed)) => {
             "not ranked".into()

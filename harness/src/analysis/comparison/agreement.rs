@@ -68,7 +68,7 @@ impl Agreement {
     }
 }
 
-/// Leaves `first` only the verdicts that `second` gives too. The others become unresolved.
+/// Leaves `first` only the verdicts that `second` gives too.
 pub fn confirm(manifests: [&Manifest; 2], first: &mut [Grid], second: &[Grid]) -> Agreement {
     let matches = Match::all(manifests, [first, second]);
     let of_cell =

@@ -114,21 +114,21 @@ fn a_busy_generator_or_neighbour_leaves_it_undecided() {
 
 #[test]
 fn only_a_verdict_that_a_second_run_repeats_is_confirmed() {
-    use Verdict::{Unresolved, Worse};
+    let (kept, revoked) = (Ok(Verdict::Worse), Err(NoVerdict::NotRepeated));
     let first = usual();
     let cases = [
-        (run("", [10.0, 12.0]), Worse, [2, 0, 2, 0]),
-        (run("", [5.0, 9.0]), Worse, [2, 2, 2, 0]),
-        (run("", [5.0, 5.0]), Unresolved, [2, 2, 0, 0]),
-        (run("", [6.0, 5.0]), Unresolved, [2, 2, 0, 2]),
-        (run("connections = 200", [5.0, 6.0]), Unresolved, [0, 0, 0, 0]),
-        (run("baseline = 'poll'", [5.0, 6.0]), Unresolved, [0, 0, 0, 0]),
+        (run("", [10.0, 12.0]), kept, [2, 0, 2, 0]),
+        (run("", [5.0, 9.0]), kept, [2, 2, 2, 0]),
+        (run("", [5.0, 5.0]), revoked, [2, 2, 0, 0]),
+        (run("", [6.0, 5.0]), revoked, [2, 2, 0, 2]),
+        (run("connections = 200", [5.0, 6.0]), revoked, [0, 0, 0, 0]),
+        (run("baseline = 'poll'", [5.0, 6.0]), revoked, [0, 0, 0, 0]),
     ];
     for (second, verdict, counts) in cases {
         let [mut grids, others] = [&first, &second].map(|record| Grid::all(record).unwrap());
         let it = confirm([&first.manifest, &second.manifest], &mut grids, &others);
         assert_eq!([it.intervals, it.disjoint.len(), it.repeated, it.reversed.len()], counts);
         let rows = &grids[0].cells[0];
-        assert_eq!(rows[1].verdict(Aspect::Cpu, rows), Ok(verdict), "{counts:?}");
+        assert_eq!(rows[1].verdict(Aspect::Cpu, rows), verdict, "{counts:?}");
     }
 }
