@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures how near the backends and the generator are to the kernel's floor: the table in
+# Measures how near the backends and the generator are to the kernel's floor: the figures in
 # docs/performance.md. Needs Redis, and perf with the right to see the kernel.
 source "$(dirname "$0")/common.sh"
 
@@ -35,6 +35,12 @@ echo "Against the bare server with a large buffer"
 measure floor --backends bare-large,epoll-level,io-uring --baseline bare-large --connections 16 \
   --size 16KiB,64KiB,256KiB,1MiB --time 1s --launches 8
 ratios epoll-level io-uring
+for network in wire loopback; do
+  echo "The same with many connections, --network $network"
+  measure floor --backends bare-large,io-uring --baseline bare-large --connections 1k --size 100k \
+    --network $network --time 300ms --launches 4
+  ratios io-uring
+done
 
 echo "Share of CPU time in the kernel, with 10,000 idle"
 measure muxbench --backends select,poll --connections 10k --active 10 --time 4s

@@ -157,11 +157,12 @@ switch() {
     END { printf "pinned pipe round trip %.2f µs, and %.2f µs by perf\n", own / NR, perf / NR }'
 }
 
-# The generator is the run's largest process.
+# muxbench, noting the peak memory of its largest process, which is the generator.
+weighed() { /usr/bin/time -f %M -o "$scratch/peak" "$release/muxbench" "$@"; }
+
 scale() {
-  need /usr/bin/time
-  weighed() { /usr/bin/time -f %M -o "$scratch/peak" "$release/muxbench" "$@"; }
   measure weighed million --backends epoll-level --time 300ms
+  column epoll-level connect_s | grep -q . || fail "this host cannot hold them: $(tail -n 20 "$scratch/log")"
   printf 'a million connections verified in %.1f s, with at most %d bytes of generator memory each\n' \
     "$(column epoll-level connect_s)" $(($(<"$scratch/peak") * 1024 / 1000000))
 }
@@ -174,6 +175,7 @@ lag() {
 all=(precision back-to-back external bias flat tail-ratio knees routes work timers neighbour gate switch scale lag)
 (($#)) || set -- "${all[@]}"
 for check; do [[ " ${all[*]} " == *" $check "* ]] || fail "there is no check $check; there are: ${all[*]}"; done
+[[ " $* " != *" scale "* ]] || need /usr/bin/time
 build_with_floor
 for check; do
   echo "== $check"
